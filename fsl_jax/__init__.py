@@ -1,0 +1,1 @@
+"""Few-shot image classification and self-supervised pretraining in JAX."""

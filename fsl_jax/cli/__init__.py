@@ -1,0 +1,34 @@
+"""The `fsl-jax` command. Each command's module is imported only when it runs, so that `--help` is instant."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from fsl_jax.cli.arguments import parse
+from fsl_jax.cli.process import restart_with_huge_pages, set_up_jax
+from fsl_jax.errors import Interrupted, UserError
+
+# EX_TEMPFAIL: the run is saved and asks to be started again.
+INTERRUPTED_STATUS = 75
+
+
+def execute(argv: Sequence[str]) -> int:
+    """Run a command in this process, and return its exit status."""
+    try:
+        arguments = parse(argv)
+        set_up_jax(arguments)
+        importlib.import_module(f"fsl_jax.cli.{arguments.command}").command(arguments)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except Interrupted as interruption:
+        print(interruption, file=sys.stderr)
+        return INTERRUPTED_STATUS
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    restart_with_huge_pages()
+    sys.exit(execute(sys.argv[1:] if argv is None else argv))

@@ -1,0 +1,57 @@
+"""`fsl-jax evaluate`."""
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+
+import jax
+
+from fsl_jax.data.dataset import NAMES, OWN, open_dataset
+from fsl_jax.data.splits import Split
+from fsl_jax.errors import UserError, suggestion
+from fsl_jax.fewshot.evaluation import Protocol, results_record
+from fsl_jax.models.storage import load_encoder
+from fsl_jax.report.tables import accuracy_table, as_text, provenance
+
+
+def command(arguments: argparse.Namespace) -> None:
+    protocol = Protocol(
+        way=arguments.way,
+        shots=arguments.shot,
+        queries=arguments.queries,
+        episodes=arguments.episodes,
+        heads=arguments.head,
+        images_per_class=arguments.images_per_class,
+        distortion=arguments.distortion,
+        seed=arguments.seed,
+    )
+    name, path = arguments.data, arguments.source
+    if name not in NAMES:
+        if not (Path(name).expanduser().exists() or name.startswith("tfds:")):
+            raise UserError(f"{name} is neither a path that exists nor a dataset's name. {suggestion(name, NAMES)}")
+        name, path = OWN, name
+    encoder = load_encoder(arguments.model, image_size=arguments.image_size)
+    dataset = open_dataset(name, path, side=encoder.card.image_size, resplit=arguments.resplit)
+    if not dataset.labelled:
+        raise UserError(f"Evaluation needs labels, but the images of {path} are not in class folders.")
+
+    # A plain folder that the model has never seen needs no part held back.
+    unseen = (
+        name == OWN
+        and not dataset.store.splits.any()
+        and not {*encoder.card.trained_classes} & {*dataset.store.classes}
+    )
+    split_name = arguments.split or ("all" if unseen else "test")
+    if split_name == "all":
+        whole = Split.whole(dataset.store)
+        dataset = dataclasses.replace(dataset, splits={"all": whole}, split_by="not at all")
+    split = protocol.images_of(dataset.splits[split_name], "--way, --shot and --queries")
+    results = results_record(encoder, dataset, split, protocol, protocol.run(encoder, split)[0])
+    if jax.process_index() > 0:
+        return
+    if arguments.json:
+        print(json.dumps(results, indent=2))
+    else:
+        table = accuracy_table([{"name": arguments.model, "few_shot": results["few_shot"]}])
+        print(as_text(table), "", *provenance(results), sep="\n")

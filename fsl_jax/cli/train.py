@@ -1,0 +1,33 @@
+"""`fsl-jax train`."""
+
+import argparse
+from pathlib import Path
+
+import jax
+
+from fsl_jax.recipe.loading import changed, load_config
+from fsl_jax.recipe.run import run
+from fsl_jax.recipe.run_folder import default_workdir
+from fsl_jax.recipe.sweep import run_sweep, variants
+from fsl_jax.report.tables import accuracy_table, as_text, provenance, stage_rows
+
+
+def command(arguments: argparse.Namespace) -> None:
+    written = load_config(arguments.config)
+    config = changed(written, arguments.changes)
+    workdir = arguments.workdir or default_workdir(Path(arguments.config).stem, written, config)
+    if config.sweep.rows:
+        study = run_sweep(variants(written, arguments.changes), workdir)
+        rows, results, compared_with = study["rows"], study["last_run"], "first row"
+    else:
+        results = run(config, workdir)
+        rows, compared_with = stage_rows(results), "row above"
+    if jax.process_index() > 0:
+        return
+    if results["few_shot"]:
+        print(as_text(accuracy_table(rows)), end="\n\n")
+    if any("gain" in entry for row in rows for entry in row.get("few_shot", [])):
+        print(f"In brackets: the change from the {compared_with}, paired on the same episodes.")
+    if config.sweep.rows and len(config.sweep.repeats) > 1:
+        print(f"Each row is the mean of {len(config.sweep.repeats)} runs, and its intervals are over those runs.")
+    print(*provenance(results), f"Saved in {workdir}", sep="\n")

@@ -1,0 +1,142 @@
+"""The prepared store: a source decoded once into a memory-mapped array of square RGB images."""
+
+import dataclasses
+import hashlib
+import os
+import shutil
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from fsl_jax.console import note, progress_bar
+from fsl_jax.data.images import centre_square, chunks, decoder_pool, open_image
+from fsl_jax.data.records import Record, Source
+from fsl_jax.errors import UserError, require_format
+from fsl_jax.files import cache_folder, read_json, write_json
+
+FORMAT_VERSION = 1
+SPLITS = ("", "train", "val", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    images: np.ndarray
+    labels: np.ndarray  # Positions in `classes`.
+    splits: np.ndarray  # Positions in `SPLITS`.
+    classes: tuple[str, ...]
+    fingerprint: str  # Of the pixels, classes and splits, in order.
+    form: str
+    full_size: bool  # No image had more pixels than are stored, so this store serves any larger size too.
+
+    @classmethod
+    def open(cls, folder: Path) -> "Store":
+        index = read_json(folder / "store.json")
+        require_format(index["format_version"], FORMAT_VERSION, folder)
+        labels, splits = np.load(folder / "labels.npy"), np.load(folder / "splits.npy")
+        shape = (len(labels), index["side"], index["side"], 3)
+        if (folder / "images.u8").stat().st_size != np.prod(shape):
+            raise UserError(f"The prepared data in {folder} is damaged. Delete that folder to have it prepared again.")
+        images = np.asarray(np.memmap(folder / "images.u8", np.uint8, "r", shape=shape))
+        return cls(
+            images, labels, splits, tuple(index["classes"]), index["fingerprint"], index["form"], index["full_size"]
+        )
+
+
+def digest(parts: Iterable[object]) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(repr(part).encode())
+    return hasher.hexdigest()[:16]
+
+
+def stores_of(identity: object) -> Path:
+    """The folder for all that is prepared from one source: a subfolder for each of its versions, and in it each size."""
+    return cache_folder() / "data" / digest([identity])
+
+
+def find_store(version: Path, side: int) -> Store | None:
+    stores = (Store.open(index.parent) for index in sorted(version.glob("[0-9]*/store.json")))
+    return next((s for s in stores if s.images.shape[1] == side or (s.full_size and s.images.shape[1] < side)), None)
+
+
+def prepared(source: Source, identity: object, side: int) -> Store:
+    """The source's store with images of `side` px, or of their own size if that is smaller. It is built if need be."""
+    home = stores_of(identity)
+    stats = ((file, os.stat(file)) for file in source.files)
+    version = home / digest((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats)
+    if store := find_store(version, side):
+        return store
+    version.mkdir(parents=True, exist_ok=True)
+    # Whoever comes second waits here, then finds the first one's work.
+    with filelock.FileLock(home / "lock"):
+        if store := find_store(version, side):
+            return store
+        note(f"Preparing {source.form} in {home}")
+        partial_folder = version / "partial"
+        try:
+            with decoder_pool():
+                own_side = max(
+                    (min(open_image(r.image, side).size) for r in islice(source.records(), 64)), default=side
+                )
+            if own_side >= side or not _write(source, partial_folder, own_side, must_hold_all=True):
+                own_side = side
+                _write(source, partial_folder, side, must_hold_all=False)
+            folder = partial_folder.rename(version / str(own_side))
+        finally:
+            shutil.rmtree(partial_folder, ignore_errors=True)
+        for outdated in home.glob("*/"):
+            if outdated != version:
+                shutil.rmtree(outdated)
+        return Store.open(folder)
+
+
+def _decode(records: list[Record], side: int) -> tuple[np.ndarray, bool]:
+    """The records' pixels, and whether any had to shrink."""
+    pixels, shrunk = np.empty((len(records), side, side, 3), np.uint8), False
+    for row, record in enumerate(records):
+        # One pixel more, so that an image that the decoder has reduced still shows as larger.
+        image = open_image(record.image, side + 1)
+        pixels[row], shrunk = centre_square(image, side), shrunk or min(image.size) > side
+    return pixels, shrunk
+
+
+def _decoded(source: Source, side: int) -> Iterator[tuple[list[Record], np.ndarray, bool]]:
+    with decoder_pool() as pool:
+        for group in chunks(chunks(source.records(), 32), 8 * (os.cpu_count() or 1)):
+            for records, (pixels, shrunk) in zip(group, pool.map(partial(_decode, side=side), group), strict=True):
+                yield records, pixels, shrunk
+
+
+def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> bool:
+    """Write a store. With `must_hold_all`, give up and return False at the first image larger than `side`."""
+    folder.mkdir(exist_ok=True)
+    numbers: dict[str, int] = {}
+    labels, splits, hasher, full_size = array("i"), array("b"), hashlib.sha256(), True
+    with (folder / "images.u8").open("wb") as file, progress_bar() as bar:
+        job = bar.add_task("Decoding", total=None, status="images")
+        for records, pixels, shrunk in _decoded(source, side):
+            if shrunk and must_hold_all:
+                return False
+            full_size &= not shrunk
+            file.write(pixels.data)
+            hasher.update(pixels.data)
+            labels.extend(numbers.setdefault(record.label, len(numbers)) for record in records)
+            splits.extend(SPLITS.index(record.split) for record in records)
+            bar.advance(job, len(records))
+        file.flush()
+        os.fsync(file.fileno())
+    if not labels:
+        raise UserError(f"No image was found in {source.form}.")
+    classes = sorted(numbers)
+    sorted_labels = np.argsort([numbers[name] for name in classes]).astype(np.int32)[np.asarray(labels)]
+    np.save(folder / "labels.npy", sorted_labels)
+    np.save(folder / "splits.npy", np.asarray(splits))
+    hasher.update(sorted_labels.tobytes() + splits.tobytes() + repr(classes).encode())
+    index = {"side": side, "full_size": full_size, "form": source.form, "fingerprint": hasher.hexdigest()[:16]}
+    write_json(folder / "store.json", {"format_version": FORMAT_VERSION, **index, "classes": classes})
+    return True

@@ -1,0 +1,33 @@
+"""The exceptions that the command line shows without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class UserError(ValueError):
+    """A mistake in the user's input. The message names the cause and the remedy."""
+
+
+class Interrupted(Exception):
+    """Training stopped on request, and its state is saved."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the nearest right one, or lists them all."""
+    names = sorted(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
+
+
+def look_up(registry: Mapping[str, T], name: str, kind: str) -> T:
+    if name not in registry:
+        raise UserError(f"There is no {kind} '{name}'. {suggestion(name, registry)}")
+    return registry[name]
+
+
+def require_format(found: object, supported: int, what: object) -> None:
+    if found != supported:
+        raise UserError(f"{what} has format version {found}; this fsl_jax reads {supported}. Upgrade fsl_jax.")

@@ -1,0 +1,1 @@
+"""Using an encoder: embedding, evaluation over episodes, the classifier and its export."""

@@ -1,0 +1,86 @@
+"""Scoring thousands of seeded episodes, in batches, on features that were embedded once."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from fsl_jax.data.samplers import ClassIndex, EpisodeShape
+from fsl_jax.errors import look_up
+from fsl_jax.fewshot.embedding import Features
+from fsl_jax.heads import HEADS, TRANSDUCTIVE, Head
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodes:
+    """Positions in a split. Supports are ordered by class, and `answers` numbers each query's class in that order."""
+
+    shape: EpisodeShape
+    support: np.ndarray  # (episodes, way × shot)
+    queries: np.ndarray  # (episodes, way × queries)
+    answers: np.ndarray
+
+
+def draw_episodes(labels: np.ndarray, shape: EpisodeShape, count: int, seed: int) -> Episodes:
+    """The same labels, shape, count and seed give the same episodes, whatever the model."""
+    rng = np.random.default_rng([seed, shape.way, shape.shot])
+    positions = ClassIndex(labels).episodes(rng, count, shape.way, shape.per_class)
+    support, queries = (part.reshape(count, -1) for part in shape.split(positions.ravel()))
+    return Episodes(shape, support, queries, np.broadcast_to(shape.query_labels, queries.shape))
+
+
+def mean_and_interval(values: np.ndarray) -> tuple[float, float]:
+    """The mean, and the half-width of its 95% confidence interval."""
+    deviation = values.std(ddof=1) if len(values) > 1 else 0.0
+    return round(float(values.mean()), 3), round(float(1.96 * deviation / np.sqrt(len(values))), 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    episodes: Episodes
+    head: str
+    predictions: np.ndarray
+
+    @property
+    def accuracies(self) -> np.ndarray:
+        """Each episode's, in percent."""
+        return 100 * (self.predictions == self.episodes.answers).mean(1)
+
+    def summary(self) -> dict[str, Any]:
+        accuracy, interval = mean_and_interval(self.accuracies)
+        return {
+            "way": self.episodes.shape.way,
+            "shot": self.episodes.shape.shot,
+            "head": self.head,
+            "transductive": self.head in TRANSDUCTIVE,
+            "episodes": len(self.predictions),
+            "accuracy": accuracy,
+            "ci95": interval,
+        }
+
+
+@partial(jax.jit, static_argnames=("head", "way"))
+def _predict(features: Features, support: Array, queries: Array, head: Head, way: int) -> Array:
+    targets = jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0)
+    take = partial(jnp.take, axis=0, mode="clip")
+    logits = jax.vmap(head, (0, None, 0))(take(features.support, support), targets, take(features.query, queries))
+    return logits.argmax(-1)
+
+
+def score(features: Features, episodes: Episodes, head: str) -> Score:
+    function = look_up(HEADS, head, "head")
+    count, images = len(episodes.support), episodes.shape.images
+    # A batch's gathered features should fit a CPU's cache; an accelerator wants far more at once.
+    values = 2**21 if jax.default_backend() == "cpu" else 2**27
+    size = min(1024, max(1, values // (images * max(features.query.shape[1], images))))
+    on_device = jax.device_put(features)
+    batches = np.resize(np.arange(count), (-(-count // size), size))
+    predictions = [
+        _predict(on_device, episodes.support[batch], episodes.queries[batch], function, episodes.shape.way)
+        for batch in batches
+    ]
+    return Score(episodes, head, np.concatenate(predictions)[:count])

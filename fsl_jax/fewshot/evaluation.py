@@ -1,0 +1,94 @@
+"""An evaluation protocol, and the record of what its numbers rest on."""
+
+import dataclasses
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+import jax
+import numpy as np
+
+from fsl_jax.data.dataset import Dataset
+from fsl_jax.data.samplers import EpisodeShape
+from fsl_jax.data.splits import Split
+from fsl_jax.errors import UserError, look_up
+from fsl_jax.fewshot.distortions import DISTORTIONS
+from fsl_jax.fewshot.embedding import Features, embed_split
+from fsl_jax.fewshot.episodes import Score, draw_episodes, score
+from fsl_jax.heads import HEADS
+from fsl_jax.models.encoder import Card, Encoder
+
+RESULTS_FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol:
+    way: int = 5
+    shots: Sequence[int] = (1, 5)
+    queries: int = 15
+    episodes: int = 10_000
+    heads: Sequence[str] = ()  # None named means the one that the model was trained for.
+    images_per_class: int = 0  # 0 uses all.
+    distortion: str = "none"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.way < 2 or min(self.queries, self.episodes, min(self.shots, default=0)) < 1:
+            raise UserError("Evaluation needs a way of at least 2, and at least one shot, query and episode.")
+        if min(self.seed, self.images_per_class) < 0:
+            raise UserError("The evaluation's seed and images per class cannot be negative.")
+        look_up(DISTORTIONS, self.distortion, "distortion")
+        for head in self.heads:
+            look_up(HEADS, head, "head")
+
+    def images_of(self, split: Split, keys: str) -> Split:
+        """The images that episodes are drawn from, checked to be enough."""
+        split = split.at_most(self.images_per_class)
+        split.require_episodes(EpisodeShape(self.way, max(self.shots), self.queries), keys)
+        return split
+
+    def run(self, encoder: Encoder, split: Split) -> tuple[list[Score], Features]:
+        features = embed_split(encoder, split, DISTORTIONS[self.distortion])
+        if not all(np.isfinite(part).all() for part in features):
+            raise UserError("The model gives features that are not finite. Its weights are damaged or have diverged.")
+        scores = []
+        for shot in self.shots:
+            episodes = draw_episodes(split.labels, EpisodeShape(self.way, shot, self.queries), self.episodes, self.seed)
+            scores += [score(features, episodes, head) for head in self.heads or [encoder.card.head]]
+        return scores, features
+
+
+def overlap(card: Card, dataset: Dataset, split: Split) -> list[str]:
+    """Reasons to doubt that the classes of `split` are new to the weights."""
+    reasons = []
+    if seen := set(card.trained_classes) & set(split.classes):
+        reasons.append(
+            f"{len(seen)} of the {len(split.classes)} evaluated classes were among the model's training classes."
+        )
+    if card.pretrained_on != "nothing" and not dataset.name.startswith("glyphs"):
+        if "ImageNet" in card.pretrained_on and "_imagenet" in dataset.name:
+            reasons.append("The evaluated classes and images are ImageNet's, which the weights were pretrained on.")
+        else:
+            reasons.append(f"The evaluated classes may overlap the pretraining data, {card.pretrained_on}.")
+    return reasons
+
+
+def results_record(
+    encoder: Encoder, dataset: Dataset, split: Split, protocol: Protocol, scores: list[Score]
+) -> dict[str, Any]:
+    card = encoder.card
+    return {
+        "format_version": RESULTS_FORMAT_VERSION,
+        "few_shot": [score.summary() for score in scores],
+        "data": dataset.describe(),
+        "data_fingerprint": dataset.fingerprint,
+        "evaluated_on": {"split": split.name, "classes": len(split.classes), "images": len(split)},
+        "protocol": dataclasses.asdict(protocol),
+        "seed": protocol.seed,
+        "model": {"backbone": card.backbone, "image_size": card.image_size, "towers": 1 + encoder.is_dual},
+        "pretrained_on": card.pretrained_on,
+        "trained_on": list(card.trained_on),
+        "warnings": overlap(card, dataset, split),
+        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}, {encoder.dtype}",
+        "versions": {name: metadata.version(name) for name in ("fsl-jax", "jax", "jaxlib", "flax", "optax", "numpy")},
+    }

@@ -1,0 +1,1 @@
+"""Backbones, the encoder that wraps them, and weight import."""

@@ -1,0 +1,36 @@
+"""Conv-4 (Vinyals et al. 2016): blocks of convolution, batch norm, ReLU and pooling."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from fsl_jax import ops
+from fsl_jax.models.layers import Backbone, ConvNorm, Training, run_blocks
+
+
+class Block(ConvNorm):
+    def __call__(self, x: Array, training: Training | None) -> Array:
+        # ReLU commutes with the maximum, and after it has a quarter of the values to visit.
+        return jax.nn.relu(ops.halving_max_pool(super().__call__(x, training)))
+
+
+class Conv4(Backbone):
+    """The features are the last map, flattened, so their number depends on the image size."""
+
+    def __init__(self, *, widths: Sequence[int] = (64, 64, 64, 64), rngs: nnx.Rngs) -> None:
+        self.blocks = nnx.List(Block(inputs, outputs, 3, rngs=rngs) for inputs, outputs in pairwise((3, *widths)))
+        self.smallest_input = 2 ** len(widths)
+        self.width = widths[-1]
+
+    def feature_count(self, image_size: int) -> int:
+        return self.width * (image_size // self.smallest_input) ** 2
+
+    def feature_map(self, x: Array, training: Training | None) -> Array:
+        return run_blocks(self.blocks, x, training)
+
+    def __call__(self, x: Array, training: Training | None = None) -> Array:
+        return self.feature_map(x, training).reshape(len(x), -1).astype(jnp.float32)

@@ -1,0 +1,176 @@
+"""Layers with float32 parameters and statistics that compute in their input's dtype."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fsl_jax import ops
+
+
+class Training(NamedTuple):
+    """What a training pass needs beyond its input. An evaluation pass gets None in its place."""
+
+    key: PRNGKeyArray
+    progress: Array | float = 1.0
+    remat: bool = False
+
+    def fork(self, index: int | Array) -> "Training":
+        """The same pass with independent randomness, for one of its parts."""
+        return self._replace(key=jax.random.fold_in(self.key, index))
+
+
+class Backbone(nnx.Module):
+    """Maps normalised images to a map of `width` channels, and that map to float32 features."""
+
+    width: int
+    smallest_input: int = 1
+
+    def feature_count(self, image_size: int) -> int:
+        return self.width
+
+    def feature_map(self, x: Float[Array, "b h w 3"], training: Training | None) -> Float[Array, "b h2 w2 width"]:
+        raise NotImplementedError
+
+    def __call__(self, x: Float[Array, "b h w 3"], training: Training | None = None) -> Float[Array, "b features"]:
+        return self.feature_map(x, training).mean((1, 2), dtype=jnp.float32)
+
+
+def run_blocks(blocks: Iterable[Callable], x: Array, training: Training | None) -> Array:
+    """Apply blocks in turn, each with its own key. With `remat`, only their inputs are kept for the backward pass."""
+    for index, block in enumerate(blocks):
+        x = _run_block(block, x, training and training.fork(index))
+    return x
+
+
+def _run_block(block: Callable, x: Array, training: Training | None) -> Array:
+    if training is not None and training.remat:
+        return nnx.remat(lambda block, x: block(x, training))(block, x)
+    return block(x, training)
+
+
+def normal(rngs: nnx.Rngs, shape: tuple[int, ...], std: float) -> nnx.Param:
+    words = jax.random.key_data(rngs.params())
+    if isinstance(words, jax.core.Tracer):  # Only shapes are wanted, under `nnx.eval_shape`.
+        return nnx.Param(jnp.zeros(shape))
+    # Drawn on the host, because XLA would compile a program for every distinct shape.
+    values = np.random.default_rng(np.asarray(words)).standard_normal(shape, np.float32)
+    return nnx.Param(jax.device_put(values * np.float32(std)))
+
+
+def constant(shape: int | tuple[int, ...], value: float) -> Array:
+    return jax.device_put(np.full(shape, value, np.float32))
+
+
+class Conv(nnx.Module):
+    """`std` defaults to He's fan-out rule."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        *,
+        stride: int = 1,
+        padding: int = 0,
+        bias: bool = False,
+        std: float | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.stride, self.padding = stride, padding
+        self.kernel = normal(rngs, (size, size, inputs, outputs), std or math.sqrt(2 / (size * size * outputs)))
+        self.bias = nnx.Param(constant(outputs, 0)) if bias else None
+
+    def __call__(self, x: Array) -> Array:
+        x = ops.conv(x, self.kernel[...].astype(x.dtype), self.stride, self.padding)
+        return x if self.bias is None else x + self.bias[...].astype(x.dtype)
+
+
+class Dense(nnx.Module):
+    """`std` defaults to that of PyTorch's linear layers, for which the self-supervised recipes were tuned."""
+
+    def __init__(
+        self, inputs: int, outputs: int, *, bias: bool = True, std: float | None = None, rngs: nnx.Rngs
+    ) -> None:
+        self.kernel = normal(rngs, (inputs, outputs), std or (3 * inputs) ** -0.5)
+        self.bias = nnx.Param(constant(outputs, 0)) if bias else None
+
+    def __call__(self, x: Array) -> Array:
+        x = x @ self.kernel[...].astype(x.dtype)
+        return x if self.bias is None else x + self.bias[...].astype(x.dtype)
+
+
+class BatchNorm(nnx.Module):
+    """Statistics are taken over the global batch, so they span devices."""
+
+    momentum = 0.9
+
+    def __init__(self, width: int, *, affine: bool = True) -> None:
+        self.scale = nnx.Param(constant(width, 1)) if affine else None
+        self.bias = nnx.Param(constant(width, 0)) if affine else None
+        self.mean = nnx.BatchStat(constant(width, 0))
+        self.variance = nnx.BatchStat(constant(width, 1))
+
+    def __call__(self, x: Array, training: Training | None) -> Array:
+        exact = x.astype(jnp.float32)
+        mean, variance = self.mean[...], self.variance[...]
+        if training is not None:
+            axes = tuple(range(x.ndim - 1))
+            mean = exact.mean(axes)
+            variance = jnp.maximum((exact * exact).mean(axes) - mean * mean, 0)
+            self.mean[...] += (1 - self.momentum) * (mean - self.mean[...])
+            self.variance[...] += (1 - self.momentum) * (variance - self.variance[...])
+        # One multiply-add a value, whose gradient needs the fewest passes over the map.
+        gain = jax.lax.rsqrt(variance + 1e-5) * (1 if self.scale is None else self.scale[...])
+        offset = (0 if self.bias is None else self.bias[...]) - mean * gain
+        return (exact * gain + offset).astype(x.dtype)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(constant(width, 1))
+        self.bias = nnx.Param(constant(width, 0))
+
+    def __call__(self, x: Array) -> Array:
+        return _layer_norm(x, self.scale[...], self.bias[...])
+
+
+@jax.jit
+def _layer_norm(x: Array, scale: Array, bias: Array) -> Array:
+    centred = x - x.mean(-1, keepdims=True, dtype=jnp.float32)
+    return (centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-6) * scale + bias).astype(x.dtype)
+
+
+class ConvNorm(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, size: int, *, stride: int = 1, rngs: nnx.Rngs) -> None:
+        self.conv = Conv(inputs, outputs, size, stride=stride, padding=size // 2, rngs=rngs)
+        self.norm = BatchNorm(outputs)
+
+    def __call__(self, x: Array, training: Training | None) -> Array:
+        return self.norm(self.conv(x), training)
+
+
+class Mlp(nnx.Module):
+    """The feed-forward pair of ConvNeXt and the ViT: widen four times, exact GELU, narrow again."""
+
+    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
+        self.fc1 = Dense(width, 4 * width, std=0.02, rngs=rngs)
+        self.fc2 = Dense(4 * width, width, std=0.02, rngs=rngs)
+
+    def __call__(self, x: Array) -> Array:
+        hidden = self.fc1(x.reshape(-1, x.shape[-1]))
+        # `jax.nn.gelu` goes through erfc, which XLA expands to a far longer program than erf.
+        return self.fc2(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5))).reshape(x.shape)
+
+
+def drop_path(branch: Array, rate: float, training: Training | None) -> Array:
+    """Stochastic depth: drop a residual branch for whole images."""
+    if training is None or rate == 0:
+        return branch
+    kept = jax.random.bernoulli(training.key, 1 - rate, (len(branch),) + (1,) * (branch.ndim - 1))
+    return branch * (kept / (1 - rate)).astype(branch.dtype)

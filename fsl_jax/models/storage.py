@@ -1,0 +1,72 @@
+"""Saving an encoder as one safetensors file, and opening anything that can be given as MODEL."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from etils import epath
+
+from fsl_jax.arrays import Arrays, filled, named_arrays
+from fsl_jax.errors import UserError, require_format
+from fsl_jax.files import write_atomically
+from fsl_jax.models.encoder import Card, Encoder
+from fsl_jax.models.hub import fetch_model, import_model
+
+FORMAT_VERSION = 1
+ENCODER_FILE = "encoder.safetensors"
+# The description is a tensor of JSON bytes, since safetensors reads its own metadata only from local files.
+DESCRIPTION = "description.json"
+
+
+def save_encoder(encoder: Encoder, path: epath.PathLike, **notes: Any) -> None:
+    description = {"format_version": FORMAT_VERSION, "card": dataclasses.asdict(encoder.card), "notes": notes}
+    tensors = {name: np.ascontiguousarray(array) for name, array in named_arrays(encoder).items()}
+    tensors[DESCRIPTION] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    write_atomically(path, safetensors.numpy.save(tensors))
+
+
+def read_tensors(path: epath.PathLike) -> Arrays:
+    try:
+        return safetensors.numpy.load(epath.Path(path).read_bytes())
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Get a fresh copy.") from None
+
+
+def read_encoder(path: epath.PathLike) -> tuple[Card, Arrays, dict[str, Any]]:
+    """The card, the weights and the notes that `save_encoder` wrote."""
+    tensors = read_tensors(path)
+    if DESCRIPTION not in tensors:
+        raise UserError(f"{path} was not saved by fsl_jax. For public weights, name the folder with their config.json.")
+    description = json.loads(tensors.pop(DESCRIPTION).tobytes())
+    require_format(description["format_version"], FORMAT_VERSION, path)
+    return Card(**description["card"]), tensors, description["notes"]
+
+
+def load_encoder(
+    model: epath.PathLike,
+    *,
+    image_size: int | None = None,
+    precision: str = "auto",
+    options: Mapping[str, Any] | None = None,
+) -> Encoder:
+    """Open a run's folder, a hub id such as `facebook/dinov2-small`, or a local folder of such weights.
+
+    `image_size` replaces the model's own input size, and `options` its backbone's, such as `drop_rate`.
+    """
+    path = epath.Path(model).expanduser()
+    if not path.exists():
+        path = fetch_model(str(model))
+    if (path / ENCODER_FILE).exists() or path.is_file():
+        card, tensors, _ = read_encoder(path if path.is_file() else path / ENCODER_FILE)
+    elif (path / "model.safetensors").exists():
+        card, tensors = import_model(path, read_tensors(path / "model.safetensors"))
+    elif (path / "metrics.jsonl").exists():
+        raise UserError(f"The run {model} has not finished. Run its command again, or name a folder under its stages/.")
+    else:
+        raise UserError(f"{model} holds no model: neither a run's {ENCODER_FILE} nor public model.safetensors.")
+    card = card.replace(image_size=image_size or card.image_size, options={**card.options, **(options or {})})
+    return filled(Encoder.blank(card, precision), tensors, model)

@@ -1,0 +1,56 @@
+"""The dual model's two ConvNeXt towers, derived from one network so that they start in one embedding space."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from flax import nnx
+
+from fsl_jax.arrays import Arrays, filled, named_arrays
+from fsl_jax.errors import UserError
+from fsl_jax.models.convnext import Block, ConvNeXt
+from fsl_jax.models.encoder import Encoder
+
+
+def matching_blocks(source_depth: int, depth: int) -> dict[int, int]:
+    """The source block that each block of a stage copies, spread evenly: j of 9 pairs with 3j + 1 of 27."""
+    if depth <= source_depth:
+        return {index: (2 * index + 1) * source_depth // (2 * depth) for index in range(depth)}
+    return {index: source for source, index in matching_blocks(depth, source_depth).items()}
+
+
+def _resized(source: ConvNeXt, depths: Sequence[int], rngs: nnx.Rngs) -> Arrays:
+    arrays = {name: array for name, array in named_arrays(source).items() if ".blocks." not in name}
+    for number, (stage, depth) in enumerate(zip(source.stages, depths, strict=True)):
+        matches = matching_blocks(len(stage.blocks), depth)
+        for index in range(depth):
+            if index in matches:
+                block = named_arrays(stage.blocks[matches[index]])
+            else:
+                # With a zero layer scale the new block is the identity, yet the scale has a gradient.
+                width = stage.conv.kernel.shape[-1]
+                block = named_arrays(Block(width, 0.0, rngs=rngs)) | {"gamma": np.zeros(width, np.float32)}
+            arrays |= {f"stages.{number}.blocks.{index}.{name}": array for name, array in block.items()}
+    return arrays
+
+
+def with_towers(
+    encoder: Encoder, *, query_depths: Sequence[int] = (), support_depths: Sequence[int] = (), rngs: nnx.Rngs
+) -> Encoder:
+    """An encoder with towers of these depths, grown or pruned from the present ones.
+
+    Growing changes no feature. Pruning does, so distil afterwards. Without `support_depths` the result has one tower.
+    """
+    card = encoder.card
+    if not query_depths and tuple(support_depths) == card.support_depths:
+        return encoder
+    if not isinstance(encoder.query, ConvNeXt):
+        raise UserError(f"Towers of other depths need a ConvNeXt, but the model is a {card.backbone}.")
+    depths = {"query": tuple(query_depths or card.all_options()["depths"]), "support": tuple(support_depths)}
+    arrays = {}
+    for role in ("query", "support") if support_depths else ("query",):
+        if len(depths[role]) != len(encoder.query.stages) or min(depths[role]) < 1:
+            raise UserError(f"{role}_depths needs {len(encoder.query.stages)} positive numbers, not {depths[role]}.")
+        tower = _resized(encoder.tower(role), depths[role], rngs)  # type: ignore[arg-type]
+        arrays |= {f"{role}.{name}": array for name, array in tower.items()}
+    card = card.replace(options={**card.options, "depths": depths["query"]}, support_depths=depths["support"])
+    return filled(Encoder.blank(card, encoder.dtype), arrays, "the derived model")

@@ -1,0 +1,74 @@
+"""The vision transformer of DINOv2 (Oquab et al. 2023), at any input size."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from fsl_jax.models.layers import Backbone, Conv, Dense, LayerNorm, Mlp, Training, constant, normal, run_blocks
+
+
+def _position_resampler(stored: int, wanted: int) -> np.ndarray:
+    """PyTorch's bicubic interpolation as a matrix. Its kernel (a = -0.75) and edge rule are not `jax.image`'s."""
+    centres = (np.arange(wanted) + 0.5) * stored / wanted - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    gap = np.abs(taps - centres[:, None])
+    weights = np.where(gap <= 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (((gap - 5) * gap + 8) * gap - 4))
+    return np.einsum("wt,wts->ws", weights, np.eye(stored)[taps.clip(0, stored - 1)]).astype(np.float32)
+
+
+@jax.jit
+def _attend(query: Array, key: Array, value: Array) -> Float[Array, "b tokens heads depth"]:
+    query, key, value = (part.swapaxes(1, 2) for part in (query * query.shape[-1] ** -0.5, key, value))
+    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    # Dividing the result, which is smaller than the weights, saves a pass over them.
+    mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
+    return mixed.astype(value.dtype).swapaxes(1, 2)
+
+
+class Block(nnx.Module):
+    def __init__(self, width: int, heads: int, *, rngs: nnx.Rngs) -> None:
+        self.heads = heads
+        self.norm1, self.norm2 = LayerNorm(width), LayerNorm(width)
+        self.query, self.key, self.value, self.output = (Dense(width, width, std=0.02, rngs=rngs) for _ in range(4))
+        self.mlp = Mlp(width, rngs=rngs)
+        self.gamma1, self.gamma2 = nnx.Param(constant(width, 1)), nnx.Param(constant(width, 1))
+
+    def __call__(self, x: Array, training: Training | None) -> Array:
+        normed = self.norm1(x)
+        parts = (layer(normed).reshape(*x.shape[:2], self.heads, -1) for layer in (self.query, self.key, self.value))
+        x += self.output(_attend(*parts).reshape(x.shape)) * self.gamma1[...].astype(x.dtype)
+        return x + self.mlp(self.norm2(x)) * self.gamma2[...].astype(x.dtype)
+
+
+class ViT(Backbone):
+    """The features are the class token. `grid` is the side of the stored position table, in patches."""
+
+    def __init__(
+        self, *, width: int = 384, depth: int = 12, heads: int = 6, patch: int = 14, grid: int = 37, rngs: nnx.Rngs
+    ) -> None:
+        self.width, self.smallest_input, self.grid = width, patch, grid
+        self.stem = Conv(3, width, patch, stride=patch, bias=True, std=0.02, rngs=rngs)
+        self.class_token = normal(rngs, (1, 1, width), 0.02)
+        self.positions = normal(rngs, (1, 1 + grid * grid, width), 0.02)
+        self.blocks = nnx.List(Block(width, heads, rngs=rngs) for _ in range(depth))
+        self.norm = LayerNorm(width)
+
+    def _tokens(self, x: Array, training: Training | None) -> Float[Array, "b tokens width"]:
+        patches = self.stem(x)
+        batch, rows, columns, _ = patches.shape
+        table = self.positions[0, 1:].reshape(self.grid, self.grid, -1)
+        down, across = _position_resampler(self.grid, rows), _position_resampler(self.grid, columns)
+        patches += jnp.einsum("ih,jw,hwc->ijc", down, across, table, precision="highest").astype(x.dtype)
+        first = jnp.broadcast_to(self.class_token[...] + self.positions[:, :1], (batch, 1, self.width))
+        tokens = jnp.concatenate([first.astype(x.dtype), patches.reshape(batch, -1, self.width)], 1)
+        return run_blocks(self.blocks, tokens, training)
+
+    def feature_map(self, x: Array, training: Training | None) -> Array:
+        rows = x.shape[1] // self.smallest_input
+        return self.norm(self._tokens(x, training)[:, 1:]).reshape(len(x), rows, -1, self.width)
+
+    def __call__(self, x: Array, training: Training | None = None) -> Array:
+        return self.norm(self._tokens(x, training)[:, 0].astype(jnp.float32))

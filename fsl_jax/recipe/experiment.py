@@ -1,0 +1,81 @@
+"""A config's model, data and stages, opened and checked against each other before anything is trained."""
+
+import dataclasses
+import math
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from fsl_jax.data.dataset import Dataset, open_dataset
+from fsl_jax.data.splits import Split, with_fold_held_out
+from fsl_jax.errors import UserError
+from fsl_jax.fewshot.evaluation import Protocol
+from fsl_jax.models.encoder import Card, Encoder
+from fsl_jax.models.storage import load_encoder
+from fsl_jax.recipe.stages import Stage
+from fsl_jax.tasks import Task
+
+
+def starting_encoder(config: ConfigDict) -> Encoder:
+    model = config.model
+    if config.init_from:
+        options = model.options.to_dict()
+        return load_encoder(config.init_from, image_size=model.image_size, precision=config.precision, options=options)
+    card = Card(model.backbone, model.image_size, model.options.to_dict())
+    return Encoder(card, precision=config.precision, rngs=nnx.Rngs(config.seed))
+
+
+def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[Task]:
+    """Each stage's task with shapes in place of arrays. Building them finds what would fail when the stage begins."""
+    tasks = []
+    for stage in stages:
+        tasks.append(nnx.eval_shape(lambda encoder, stage=stage: stage.task(encoder, classes), encoder))
+        encoder = tasks[-1].encoder
+    return tasks
+
+
+def _dataset(config: ConfigDict, stages: list[Stage], image_size: int) -> Dataset:
+    data = config.data
+    # Enough pixels that the smallest crop is not enlarged, up to twice the input's side.
+    smallest_crop = max(0.25, min((stage.smallest_crop for stage in stages), default=1.0))
+    side = math.ceil(image_size / math.sqrt(smallest_crop))
+    dataset = open_dataset(data.name, data.path, side=side, resplit=data.resplit, split_seed=data.split_seed)
+    if data.fold < 0:
+        return dataset
+    return dataclasses.replace(
+        dataset,
+        splits=with_fold_held_out(dataset.splits, data.fold, data.folds, data.split_seed),
+        split_by=f"{dataset.split_by}, with fold {data.fold + 1} of {data.folds} of the training classes as the test",
+    )
+
+
+class Experiment:
+    def __init__(self, config: ConfigDict, devices: int) -> None:
+        if min(config.seed, config.data.split_seed) < 0:
+            raise UserError("A seed cannot be negative.")
+        self.config = config
+        self.stages = [Stage(config, name) for name in config.stages]
+        for stage in self.stages:
+            stage.require_divisible(devices)
+        self.test_protocol = Protocol(**{key: value for key, value in config.eval.items() if key != "every_stage"})
+        heads = self.test_protocol.heads[:1]
+        self.val_protocol = dataclasses.replace(self.test_protocol, **config.validation, heads=heads, distortion="none")
+        self.encoder = starting_encoder(config)
+        self.dataset = _dataset(config, self.stages, self.encoder.card.image_size)
+
+        splits = self.dataset.splits
+        self.train = {stage.name: stage.images_of(splits["train"]) for stage in self.stages}
+        # Unlabelled images can be trained on, but nothing can be measured on them.
+        self.val = self.val_protocol.images_of(splits["val"], "eval") if self.dataset.labelled else None
+        self.test = self.test_protocol.images_of(splits["test"], "eval") if self.dataset.labelled else None
+        self.probe = self._probe_images(splits["train"]) if config.probe.enabled else None
+        abstract_tasks(self.stages, self.encoder, len(splits["train"].classes))
+
+    def _probe_images(self, train: Split) -> tuple[Split, Split]:
+        probe = self.config.probe
+        labelled, held_out = train.portion(*probe.labelled), train.portion(*probe.held_out)
+        if len(labelled.classes) < 2 or not held_out:
+            raise UserError("The probe's slices hold too few images. Widen probe.labelled and probe.held_out.")
+        if any(set(held_out.rows) & set(used.rows) for used in (labelled, *self.train.values())):
+            raise UserError("probe.held_out overlaps images that are trained on. Narrow each stage's portion.")
+        return labelled, held_out.at_most(math.ceil(probe.images / len(held_out.classes)))

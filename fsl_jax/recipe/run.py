@@ -1,0 +1,114 @@
+"""Running a recipe: its stages in turn, then the test."""
+
+import io
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from fsl_jax.console import note
+from fsl_jax.fewshot.episodes import Score, mean_and_interval
+from fsl_jax.fewshot.evaluation import results_record
+from fsl_jax.fewshot.probes import probe
+from fsl_jax.files import read_json, read_json_lines, write_atomically, write_json
+from fsl_jax.models.encoder import Encoder
+from fsl_jax.models.storage import ENCODER_FILE, load_encoder, read_encoder, save_encoder
+from fsl_jax.recipe.experiment import Experiment
+from fsl_jax.recipe.run_folder import claimed, wait_for_all_hosts
+from fsl_jax.recipe.stages import Selector, Stage, train_stage
+from fsl_jax.sharding import data_mesh
+
+ACCURACIES_FILE = "episode_accuracies.npy"
+
+
+def run(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
+    """Train and test, continuing whatever `workdir` already holds. Returns the contents of its `results.json`."""
+    folder = epath.Path(workdir).expanduser()
+    folder = folder if "://" in str(folder) else folder.resolve()
+    experiment = Experiment(config, jax.device_count())
+    note(experiment.dataset.summary())
+    with claimed(folder, config, experiment.dataset.fingerprint) as unchanged:
+        if unchanged and (folder / "results.json").exists():
+            note(f"The run in {folder} is already finished.")
+            return read_json(folder / "results.json")
+        note(f"Running in {folder} on {jax.device_count()} × {jax.devices()[0].device_kind}")
+        encoders, summaries, offset = [experiment.encoder], [{"name": "start"}], 0
+        for stage in experiment.stages:
+            summaries.append(_finish_stage(experiment, stage, encoders[-1], folder, offset))
+            encoders.append(load_encoder(folder / "stages" / stage.name, precision=config.precision))
+            offset += stage.plan.steps
+        results = _test(experiment, encoders, summaries, folder)
+        wait_for_all_hosts("results")
+    return results
+
+
+def _finish_stage(
+    experiment: Experiment, stage: Stage, encoder: Encoder, run: epath.Path, offset: int
+) -> dict[str, Any]:
+    folder = run / "stages" / stage.name
+    path = folder / "summary.json"
+    if path.exists() and read_json(path)["steps"] == stage.plan.steps:
+        return read_json(path)
+
+    split = experiment.train[stage.name]
+    task = stage.task(encoder, len(split.classes))
+    card = task.encoder.card
+    task.encoder.card = card.replace(
+        trained_on=tuple(dict.fromkeys([*card.trained_on, experiment.dataset.name])),
+        trained_classes=sorted({*card.trained_classes, *split.classes} - {""}),
+    )
+    selector = Selector(stage, experiment.val_protocol, experiment.val, folder)
+    placement = experiment.config.data.placement
+    task = train_stage(stage, task, split, selector, run=run, offset=offset, placement=placement, mesh=data_mesh())
+
+    summary = {"name": stage.name, "task": stage.config.task, "steps": stage.plan.steps}
+    if experiment.probe:
+        summary["probes"] = probe(task.encoder, *experiment.probe, getattr(task, "classifier", None))
+    if jax.process_index() == 0:
+        lines = [
+            line for line in read_json_lines(run / "metrics.jsonl") if line["stage"] == stage.name and "loss" in line
+        ]
+        summary |= {
+            "kept_step": read_encoder(folder / ENCODER_FILE)[2]["step"],
+            "training_seconds": round(sum(line["seconds"] for line in lines), 1),
+            "images_per_second": float(np.median([line["images_per_second"] for line in lines])),
+            "skipped_steps": lines[-1]["skipped"],
+            "warning": lines[-1].get("warning"),
+        }
+        write_json(path, summary)
+    wait_for_all_hosts(stage.name)
+    return read_json(path)
+
+
+def _test(
+    experiment: Experiment, encoders: list[Encoder], summaries: list[dict[str, Any]], folder: epath.Path
+) -> dict[str, Any]:
+    """Score the last encoder, and on request each one before it, on the same test episodes."""
+    config, split, protocol = experiment.config, experiment.test, experiment.test_protocol
+    scores: list[Score] = []
+    for encoder, summary in zip(encoders, summaries, strict=True):
+        if split and (config.eval.every_stage or encoder is encoders[-1]):
+            note(f"Testing {summary['name']} on {len(split.classes)} classes")
+            # The last model's head throughout, so that a difference between stages is one of features.
+            encoder.card = encoder.card.replace(head=encoders[-1].card.head)
+            earlier, (scores, _) = scores, protocol.run(encoder, split)
+            summary["few_shot"] = [score.summary() for score in scores]
+            for entry, now, before in zip(summary["few_shot"], scores, earlier, strict=False):
+                entry["gain"], entry["gain_ci95"] = mean_and_interval(now.accuracies - before.accuracies)
+
+    results = results_record(
+        encoders[-1], experiment.dataset, split or experiment.dataset.splits["test"], protocol, scores
+    )
+    results["warnings"] += [
+        f"{summary['name']}: {summary['warning']}" for summary in summaries if summary.get("warning")
+    ]
+    results |= {"seed": config.seed, "init_from": config.init_from, "stages": summaries}
+    if jax.process_index() == 0:
+        accuracies = io.BytesIO()
+        np.save(accuracies, np.array([score.accuracies for score in scores], np.float32))
+        write_atomically(folder / ACCURACIES_FILE, accuracies.getvalue())
+        save_encoder(encoders[-1], folder / ENCODER_FILE)
+        write_json(folder / "results.json", results)  # Last, because it marks the run as finished.
+    return results

@@ -1,0 +1,153 @@
+"""From one stage of a config to its task, its batches and its trained encoder."""
+
+import dataclasses
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from flax import nnx
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from fsl_jax.augment import Policy
+from fsl_jax.data.feed import batches
+from fsl_jax.data.samplers import EpisodeShape, Sampler, episode_sampler, shuffled_sampler
+from fsl_jax.data.splits import Split
+from fsl_jax.errors import UserError, look_up
+from fsl_jax.fewshot.evaluation import Protocol
+from fsl_jax.models.encoder import Encoder
+from fsl_jax.models.storage import ENCODER_FILE, read_encoder, save_encoder
+from fsl_jax.models.towers import with_towers
+from fsl_jax.tasks import TASKS, Setup, Task
+from fsl_jax.training.loop import Plan, train
+from fsl_jax.training.metrics import MetricsLog
+from fsl_jax.training.optimizers import Optimizer
+from fsl_jax.vectors import spread, unit
+
+COUNTS = ("steps", "batch_size", "log_every", "checkpoint_every", "validate_every", "micro_batches")
+
+
+class Stage:
+    """A stage's settings, checked. Building one needs neither data nor weights."""
+
+    def __init__(self, config: ConfigDict, name: str) -> None:
+        if not isinstance(config.get(name), ConfigDict) or "task" not in config[name]:
+            raise UserError(f"stages names '{name}', but the config has no such stage.")
+        self.name, self.config = name, config[name]
+        self.seed = (config.seed, *name.encode())
+        self.kind = look_up(TASKS, self.config.task, "task")
+        self.episode = EpisodeShape(**self.config.get("episode", {}))
+        counts = {key: self.config[key] for key in COUNTS} | {f"episode.{k}": n for k, n in vars(self.episode).items()}
+        for key, count in counts.items():
+            if count < 1:
+                raise UserError(f"{name}.{key} must be at least 1, not {count}.")
+        look_up(dict.fromkeys(["best", "last"]), self.config.keep, f"{name}.keep")
+        self.policy, self.optimizer = Policy(**self.config.augment), Optimizer(**self.config.optimizer)
+        self.plan = Plan(**{field.name: self.config[field.name] for field in dataclasses.fields(Plan)})
+        self.images_per_step = self.config.batch_size * (self.episode.images if self.kind.episodic else 1)
+        self.smallest_crop = self.policy.crop_area * self.config.method.get("crop_area", (1.0,))[0]
+
+    def require_divisible(self, devices: int) -> None:
+        if self.images_per_step % devices:
+            multiple = devices // math.gcd(devices, self.images_per_step // self.config.batch_size)
+            raise UserError(
+                f"The {self.images_per_step} images of a {self.name} batch do not divide among {devices} devices. "
+                f"Make {self.name}.batch_size a multiple of {multiple}."
+            )
+
+    def images_of(self, split: Split) -> Split:
+        """The stage's training images, checked to be enough."""
+        if self.kind.needs_labels and split.classes == ("",):
+            raise UserError(f"The {self.name} stage needs labels, but the images are not in class folders.")
+        split = split.portion(*self.config.portion)
+        if self.kind.episodic:
+            split.require_episodes(self.episode, f"{self.name}.episode")
+        elif len(split) < self.images_per_step:
+            raise UserError(
+                f"{self.name}.batch_size is {self.images_per_step}, but there are only {len(split)} training images. "
+                "Lower it, or add images."
+            )
+        return split
+
+    def sampler(self, split: Split) -> Sampler:
+        if self.kind.episodic:
+            return episode_sampler(split.labels, self.episode, self.config.batch_size, self.seed)
+        return shuffled_sampler(len(split), self.images_per_step, self.seed)
+
+    def key(self, purpose: int) -> jax.Array:
+        return jax.random.key(np.random.default_rng([*self.seed, purpose]).integers(2**31))
+
+    def task(self, encoder: Encoder, classes: int) -> Task:
+        """The stage's task, around a copy of `encoder` that has the stage's towers."""
+        rngs, config = nnx.Rngs(self.key(0)), self.config
+        support_depths = config.support_depths or (encoder.card.support_depths if self.kind.trains_two_towers else ())
+        if support_depths and not self.kind.trains_two_towers:
+            raise UserError(f"{config.task} trains one tower. Leave {self.name}.support_depths empty.")
+        encoder = with_towers(
+            nnx.clone(encoder), query_depths=config.query_depths, support_depths=support_depths, rngs=rngs
+        )
+        setup = Setup(self.policy, classes, self.episode, config.remat, config.micro_batches)
+
+        try:
+            return self.kind(encoder, setup, **config.method, rngs=rngs)  # type: ignore[call-arg]
+        except TypeError as error:
+            raise UserError(f"{self.name}.method does not suit the task {config.task}: {error}.") from None
+
+
+class Selector:
+    """Scores a stage's encoder on the validation classes, and saves it whenever it is the one to keep."""
+
+    def __init__(self, stage: Stage, protocol: Protocol, split: Split | None, folder: epath.Path) -> None:
+        self.stage, self.protocol, self.split, self.path = stage, protocol, split, folder / ENCODER_FILE
+        self.best = read_encoder(self.path)[2]["score"] if self.path.exists() else -math.inf
+
+    def __call__(self, task: Task, step: int) -> dict[str, Any]:
+        line = self._measure(task.encoder) if self.split else {}
+        if line and self.stage.config.keep == "best":
+            keep = step > 0 and line["val_accuracy"] > self.best
+        else:
+            keep = step == self.stage.plan.steps
+        if keep:
+            self.best = line.get("val_accuracy", 0.0)
+            if jax.process_index() == 0:
+                save_encoder(task.encoder, self.path, step=step, score=self.best)
+        return line
+
+    def _measure(self, encoder: Encoder) -> dict[str, float]:
+        scores, features = self.protocol.run(encoder, self.split)  # type: ignore[arg-type]
+        line = {f"val_{score.episodes.shape.shot}_shot": score.summary()["accuracy"] for score in scores}
+        line |= {
+            "val_accuracy": float(np.mean(list(line.values()))),
+            "val_spread": float(jax.jit(spread)(features.query)),
+        }
+        if encoder.is_dual:
+            line["val_tower_agreement"] = float((unit(features.support) * unit(features.query)).sum(1).mean())  # type: ignore[arg-type]
+        return line
+
+
+def train_stage(
+    stage: Stage,
+    task: Task,
+    split: Split,
+    selector: Selector,
+    *,
+    run: epath.Path,
+    offset: int,
+    placement: str,
+    mesh: Mesh,
+) -> Task:
+    return train(
+        task,
+        stage.optimizer,
+        partial(batches, split, stage.sampler(split), mesh=mesh, placement=placement),
+        stage.plan,
+        validate=selector,
+        validate_first=offset == 0,
+        key=stage.key(1),
+        mesh=mesh,
+        folder=run / "stages" / stage.name,
+        log=MetricsLog(run, stage.name, offset),
+    )

@@ -1,0 +1,1 @@
+"""Showing results: tables for the terminal, and HTML pages made from a run's files."""

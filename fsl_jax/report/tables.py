@@ -1,0 +1,55 @@
+"""Results as rows of text, for the terminal and for the HTML report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Table = list[list[str]]  # The first row is the header.
+PROBE_TITLES = {"fine_tuned": "fine-tuned", "linear": "linear probe", "knn": "kNN"}
+
+
+def _accuracy(entry: dict[str, Any]) -> str:
+    gain = f" ({entry['gain']:+.2f} ± {entry['gain_ci95']:.2f})" if "gain" in entry else ""
+    return f"{entry['accuracy']:.2f} ± {entry['ci95']:.2f}{gain}"
+
+
+def accuracy_table(rows: Sequence[dict[str, Any]]) -> Table:
+    """A line for each row and head, and a column for each way and shot. A row has a `name` and its `few_shot`."""
+    lines: dict[tuple[str, str], dict[str, str]] = {}
+    for row in rows:
+        for entry in row.get("few_shot", []):
+            cells = lines.setdefault((row["name"], entry["head"] + " (transductive)" * entry["transductive"]), {})
+            cells[f"{entry['way']}-way {entry['shot']}-shot"] = _accuracy(entry)
+            cells |= {PROBE_TITLES[name]: _accuracy(probe) for name, probe in row.get("probes", {}).items()}
+            if row.get("training_seconds"):
+                cells["training"] = f"{row['training_seconds']:,.0f} s"
+    titles = sorted(dict.fromkeys(title for cells in lines.values() for title in cells), key=lambda t: "shot" not in t)
+    return [["model", "head", *titles], *([*key, *(cells.get(t, "") for t in titles)] for key, cells in lines.items())]
+
+
+def stage_rows(results: dict[str, Any]) -> list[dict[str, Any]]:
+    start = "untrained" if not results["init_from"] else "frozen start"
+    return [
+        stage | {"name": start if stage["name"] == "start" else f"after {stage['name']}"} for stage in results["stages"]
+    ]
+
+
+def provenance(results: dict[str, Any]) -> list[str]:
+    """What a reader must know to quote the figures."""
+    data, tested, model = results["data"], results["evaluated_on"], results["model"]
+    trained = f"; trained on {', '.join(results['trained_on'])}" if results["trained_on"] else ""
+    lines = [
+        f"Data: {data['name']}, split {data['split_by']}; fingerprint {data['fingerprint']}.",
+        f"Model: {'dual ' * (model['towers'] - 1)}{model['backbone']} at {model['image_size']} px, "
+        f"pretrained on {results['pretrained_on']}{trained}.",
+    ]
+    if results["few_shot"]:
+        lines.append(
+            f"Accuracy in percent with its 95% interval, over {results['protocol']['episodes']:,} episodes "
+            f"from {tested['images']:,} images of {tested['classes']} classes ({tested['split']})."
+        )
+    return lines + [f"Warning: {warning}" for warning in results["warnings"]]
+
+
+def as_text(table: Table) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

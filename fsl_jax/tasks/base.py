@@ -1,0 +1,106 @@
+"""What the training loop needs from a method."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fsl_jax.arrays import builder, named_arrays
+from fsl_jax.augment import Policy, augment
+from fsl_jax.data.feed import Batch
+from fsl_jax.data.samplers import EpisodeShape
+from fsl_jax.errors import UserError
+from fsl_jax.models.encoder import Encoder, Role
+from fsl_jax.models.layers import Training
+
+Metrics = dict[str, Array]
+
+# Below this spread, all embeddings point within about a degree of one direction.
+COLLAPSED_SPREAD = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """The settings that every task shares."""
+
+    policy: Policy = dataclasses.field(default_factory=Policy)
+    classes: int = 0
+    episode: EpisodeShape = dataclasses.field(default_factory=EpisodeShape)
+    remat: bool = False
+    micro_batches: int = 1
+
+
+class Task(nnx.Module):
+    """An encoder and what is optimised around it. Subclasses take their own options as keyword arguments."""
+
+    # Batches are whole episodes, ordered by episode, class, then supports before queries.
+    episodic: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
+    trains_two_towers: ClassVar[bool] = False
+
+    def __init__(self, encoder: Encoder, setup: Setup, *, head: str = "cosine") -> None:
+        if setup.micro_batches > 1 and named_arrays(encoder, nnx.BatchStat):
+            raise UserError(
+                f"{encoder.card.backbone} has batch norm, whose statistics would be taken over each micro-batch, "
+                "so the gradient would not be the whole batch's. Set micro_batches=1 and remat=True, "
+                "or use a ConvNeXt or a ViT."
+            )
+        self.encoder = encoder
+        self.encoder.card = encoder.card.replace(head=head)
+        self.setup = setup
+        self.progress = nnx.Variable(jnp.zeros(()))
+
+    def loss(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+        raise NotImplementedError
+
+    def after_update(self, progress: Array) -> None:
+        """Called inside the step, after the optimiser, with the share of the steps that are done."""
+        self.progress[...] = progress
+
+    def embed(self, images: Array, role: Role = "query") -> Array:
+        return self.encoder.embed(images, role)
+
+    def is_trained(self, parameter: str) -> bool:
+        """Whether the optimiser updates the parameter of this dotted name."""
+        return True
+
+    def warning(self, logged: Mapping[str, float]) -> str | None:
+        """What the user should be told about a line of logged metrics, if anything."""
+        for name in ("spread", "val_spread"):
+            if logged.get(name, 1) < COLLAPSED_SPREAD:
+                return (
+                    f"The embeddings have collapsed: {name} is {logged[name]:.2g}, where healthy ones have 0.1 to 1. "
+                    "Lower the learning rate or strengthen the augmentation."
+                )
+        return None
+
+    def training(self, key: PRNGKeyArray) -> Training:
+        return Training(key, self.progress[...], self.setup.remat)
+
+    def views(self, key: PRNGKeyArray, images: Array, count: int = 1) -> Float[Array, "b h w 3"]:
+        return augment(key, images, self.setup.policy, self.encoder.card.image_size, count)
+
+    def encode(
+        self, pixels: Float[Array, "b h w 3"], key: PRNGKeyArray, role: Role = "query", encoder: Encoder | None = None
+    ) -> Float[Array, "b features"]:
+        """A training pass through the task's encoder, or another, in micro-batches if the setup asks for them."""
+        encoder, training, count = encoder or self.encoder, self.training(key), self.setup.micro_batches
+        if count == 1:
+            return encoder(pixels, role, training)
+        if len(pixels) % count:
+            raise UserError(f"micro_batches={count} does not divide the {len(pixels)} images of a pass. Change either.")
+        build, arrays = builder(encoder), named_arrays(encoder)
+
+        # Only the embeddings are kept. The backward pass takes their gradient, which has seen the whole batch,
+        # and runs each micro-batch again.
+        @jax.checkpoint
+        def one(part: tuple[Array, Array]) -> Array:
+            return build(arrays)(part[0], role, training.fork(part[1]))
+
+        # A micro-batch is every count-th image, so each device keeps its own rows.
+        parts = pixels.reshape(-1, count, *pixels.shape[1:]).swapaxes(0, 1)
+        return jax.lax.map(one, (parts, jnp.arange(count))).swapaxes(0, 1).reshape(len(pixels), -1)

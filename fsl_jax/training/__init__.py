@@ -1,0 +1,1 @@
+"""The one loop and the one step. Nothing here knows a concrete task, model or dataset."""

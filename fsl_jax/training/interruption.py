@@ -1,0 +1,30 @@
+"""Turning SIGTERM and Ctrl-C into a flag that the step carries to every host."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from fsl_jax.errors import Interrupted
+from fsl_jax.sharding import read_rows
+
+
+@contextmanager
+def stop_flags(mesh: Mesh) -> Iterator[Callable[[], jax.Array]]:
+    """Yields a function that gives the step's `stop` input, set for this host's devices once a signal has come."""
+    flags = [read_rows(np.array([value], np.int32), np.zeros(mesh.size, int), mesh) for value in (0, 1)]
+    requested = threading.Event()
+    # Python lets only the main thread handle signals.
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in signals}
+    try:
+        yield lambda: flags[requested.is_set()]
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+    if requested.is_set() and jax.process_count() == 1:  # It came too late for a step to carry it.
+        raise Interrupted("Stopped, with the stage's last step saved. Run the same command to continue.")

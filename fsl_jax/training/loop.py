@@ -1,0 +1,153 @@
+"""The one training loop: resume, step, log, validate, save."""
+
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jax.sharding import Mesh
+from jaxtyping import PRNGKeyArray
+
+from fsl_jax.arrays import builder
+from fsl_jax.console import note, progress_bar, stderr
+from fsl_jax.data.feed import Batch
+from fsl_jax.errors import Interrupted, UserError
+from fsl_jax.sharding import replicate, replicated
+from fsl_jax.tasks.base import Metrics, Task
+from fsl_jax.training.checkpoints import Checkpoints
+from fsl_jax.training.interruption import stop_flags
+from fsl_jax.training.metrics import MetricsLog
+from fsl_jax.training.optimizers import Optimizer
+from fsl_jax.training.step import State, initial_state, make_step, split_arrays
+
+MOST_SKIPPED_IN_A_ROW = 10
+# The host looks at a step's outcome only when this many later ones are queued, so the devices never wait for it.
+STEPS_AHEAD = 2
+PROFILE_AFTER = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    steps: int
+    log_every: int
+    checkpoint_every: int
+    validate_every: int
+    profile_steps: int = 0
+
+    def is_due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self.steps
+
+
+class Window:
+    """The steps since the last line of the log."""
+
+    def __init__(self) -> None:
+        self.metrics: list[Metrics] = []
+        self.images, self.waited, self.began = 0, 0.0, time.perf_counter()
+
+    def summary(self) -> dict[str, Any]:
+        metrics = jax.device_get(self.metrics)
+        seconds = time.perf_counter() - self.began
+        taken = [step for step in metrics if np.isfinite(step["loss"] + step["gradient_norm"])] or metrics
+        means = {name: float(np.mean([step[name] for step in taken])) for name in taken[0]}
+        speed = {"images_per_second": self.images / seconds, "input_wait": self.waited / seconds, "seconds": seconds}
+        return means | {name: round(value, 4) for name, value in speed.items()}
+
+
+def _starting_state(task: Task, optimizer: Any, key: PRNGKeyArray, checkpoints: Checkpoints, mesh: Mesh) -> State:
+    def start(*arrays: Any) -> State:
+        return initial_state(*arrays[:2], optimizer, arrays[2])
+
+    shapes = jax.eval_shape(start, *split_arrays(task), key)
+    if checkpoints.latest_step():
+        return checkpoints.restore(jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), shapes))
+    # Every optimiser here starts from zeros, which the host makes far sooner than XLA compiles a program for them.
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    params, buffers = split_arrays(task)
+    return replicate(state._replace(params=params, buffers=buffers, key=jax.random.key_data(key)), mesh)
+
+
+def train(
+    task: Task,
+    optimizer: Optimizer,
+    feed: Callable[[range], Generator[Batch]],
+    plan: Plan,
+    *,
+    validate: Callable[[Task, int], dict[str, float]],
+    validate_first: bool,
+    key: PRNGKeyArray,
+    mesh: Mesh,
+    folder: epath.Path,
+    log: MetricsLog,
+) -> Task:
+    """Train from the latest checkpoint in `folder`, or from `task` as it is. Returns the task after the last step."""
+    transformation, build = optimizer.build(plan.steps), builder(task)
+    take_step, rate = make_step(task, transformation, plan.steps, mesh), jax.jit(optimizer.schedule(plan.steps))
+    with stop_flags(mesh) as stop, Checkpoints(folder / "checkpoints") as checkpoints, ExitStack() as stack:
+        first = checkpoints.latest_step()
+        state = _starting_state(task, transformation, key, checkpoints, mesh)
+        stack.enter_context(closing(log)).resume_after(first)
+        if first:
+            note(f"Resuming {log.stage} from step {first:,}")
+        elif validate_first and (line := validate(task, 0)):
+            _report(log, task, 0, plan, line)
+        batches = stack.enter_context(closing(feed(range(first, plan.steps))))
+        bar, profiler = stack.enter_context(progress_bar()), stack.enter_context(ExitStack())
+        job = bar.add_task(log.stage, total=plan.steps, completed=first, status="compiling")
+        window, halts = Window(), deque[jax.Array]()
+
+        for step in range(first + 1, plan.steps + 1):
+            if plan.profile_steps and step == first + PROFILE_AFTER:
+                profiler.enter_context(jax.profiler.trace(str(folder / "profile")))
+            asked = time.perf_counter()
+            batch = next(batches)
+            window.waited += time.perf_counter() - asked
+            state, metrics, halt = take_step(state, batch, stop())
+            window.metrics.append(metrics)
+            window.images += len(batch["images"])
+            halts.append(halt)
+            stopping, skipped_in_a_row = np.asarray(halts.popleft()) if len(halts) > STEPS_AHEAD else (0, 0)
+            if step == first + PROFILE_AFTER + plan.profile_steps + STEPS_AHEAD:
+                profiler.close()
+
+            validating = plan.is_due(step, plan.validate_every)
+            saving = stopping or plan.is_due(step, plan.checkpoint_every)
+            if saving or validating:
+                skipped_in_a_row = int(state.skipped_in_a_row)
+            if skipped_in_a_row >= min(MOST_SKIPPED_IN_A_ROW, plan.steps):
+                raise UserError(
+                    f"Training diverged: the loss or its gradient was not finite for {skipped_in_a_row} steps in a row, "
+                    f"near step {step:,}. The last good checkpoint is kept. Lower the learning rate, or set "
+                    "optimizer.warmup or optimizer.clip_norm."
+                )
+            if logging := validating or plan.is_due(step, plan.log_every):
+                line = window.summary() | {"learning_rate": float(rate(step - 1)), "skipped": int(state.skipped)}
+                bar.update(job, status=f"loss {line['loss']:.4g}, {line['images_per_second']:,.0f} images/s")
+                line |= validate(build(state.params | state.buffers), step) if validating else {}
+                _report(log, task, step, plan, line)
+            # After the log, so that a checkpoint never has lines missing before it.
+            if saving:
+                checkpoints.save(step, state)
+            if stopping:
+                raise Interrupted(
+                    f"Stopped and saved at step {step:,} of {log.stage}. Run the same command to continue."
+                )
+            window = Window() if logging else window
+            bar.advance(job)
+    return build(state.params | state.buffers)
+
+
+def _report(log: MetricsLog, task: Task, step: int, plan: Plan, line: dict[str, Any]) -> None:
+    if warning := task.warning(line):
+        line["warning"] = warning
+        note(f"Warning at step {step:,}: {warning}")
+    log.write(step, line)
+    # A terminal has the bar for training figures. A log file needs them as lines.
+    shown = ("val_",) if stderr.is_terminal else ("loss", "images_per_second", "val_")
+    if figures := [f"{name} {value:.5g}" for name, value in line.items() if name.startswith(shown)]:
+        note(f"{log.stage} {step:,}/{plan.steps:,}: {', '.join(figures)}")

@@ -1,0 +1,32 @@
+"""Comparing feature vectors, in full float32 precision on every platform."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def matmul(left: Array, right: Array) -> Array:
+    # By default, accelerators round float32 operands to fewer bits.
+    return jnp.matmul(left, right, precision="highest")
+
+
+def unit(x: Float[Array, "... d"]) -> Float[Array, "... d"]:
+    """Vectors scaled to length one. A zero vector stays zero, with a finite gradient."""
+    return x * jax.lax.rsqrt(jnp.maximum((x * x).sum(-1, keepdims=True), 1e-24))
+
+
+def cosines(left: Float[Array, "... n d"], right: Float[Array, "... m d"]) -> Float[Array, "... n m"]:
+    return matmul(unit(left), unit(right).mT)
+
+
+def squared_distances(left: Float[Array, "... n d"], right: Float[Array, "... m d"]) -> Float[Array, "... n m"]:
+    # Moving the origin among the points keeps the expansion below from cancelling when they lie far from zero.
+    origin = jax.lax.stop_gradient(right[..., :1, :])
+    left, right = left - origin, right - origin
+    lengths = (left * left).sum(-1)[..., None] + (right * right).sum(-1)[..., None, :]
+    return jnp.maximum(lengths - 2 * matmul(left, right.mT), 0)
+
+
+def spread(x: Float[Array, "n d"]) -> Float[Array, ""]:
+    """How far the directions lie from their mean: near 1 when evenly scattered, 0 when collapsed to one."""
+    return jnp.sqrt(unit(x).var(0).sum())
