@@ -1,7 +1,8 @@
 """The exceptions that the command line shows without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -31,3 +32,12 @@ def look_up(registry: Mapping[str, T], name: str, kind: str) -> T:
 def require_format(found: object, supported: int, what: object) -> None:
     if found != supported:
         raise UserError(f"{what} has format version {found}; this fsl_jax reads {supported}. Upgrade fsl_jax.")
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f'{purpose} needs {error.name}. In fsl_jax\'s folder, run: pip install ".[{extra}]"') from None

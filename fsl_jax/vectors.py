@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -30,3 +30,11 @@ def squared_distances(left: Float[Array, "... n d"], right: Float[Array, "... m 
 def spread(x: Float[Array, "n d"]) -> Float[Array, ""]:
     """How far the directions lie from their mean: near 1 when evenly scattered, 0 when collapsed to one."""
     return jnp.sqrt(unit(x).var(0).sum())
+
+
+def ranks(values: Float[Array, "... n"]) -> Int[Array, "... n"]:
+    """Each value's place in ascending order along the last axis, with ties in order of position."""
+    # All pairs are compared, which for a short axis is far quicker than two sorts.
+    earlier = jnp.tri(values.shape[-1], k=-1, dtype=bool)
+    this, other = values[..., :, None], values[..., None, :]
+    return ((other < this) | ((other == this) & earlier)).sum(-1)

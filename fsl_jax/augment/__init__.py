@@ -2,6 +2,7 @@
 
 from fsl_jax.augment.colour import colour_jitter, gaussian_noise, grey, solarise
 from fsl_jax.augment.geometry import crop, gaussian_blur, random_boxes, resize, rotate
+from fsl_jax.augment.mixing import mask_mix, saliency_fuse, salient_blocks, semi_random_mask
 from fsl_jax.augment.patches import cutout, jigsaw, patch_swap
 from fsl_jax.augment.policy import Policy, augment
 
@@ -15,9 +16,13 @@ __all__ = [
     "gaussian_noise",
     "grey",
     "jigsaw",
+    "mask_mix",
     "patch_swap",
     "random_boxes",
     "resize",
     "rotate",
+    "saliency_fuse",
+    "salient_blocks",
+    "semi_random_mask",
     "solarise",
 ]

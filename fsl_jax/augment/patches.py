@@ -33,7 +33,7 @@ def jigsaw(key: PRNGKeyArray, images: Images, grid: int) -> Images:
     order = jnp.argsort(jax.random.uniform(key, (batch, grid * grid)))
     tiles = jax.vmap(lambda tiles, order: tiles[order])(tiles.reshape(batch, grid * grid, -1), order)
     shuffled = tiles.reshape(batch, grid, grid, tall, -1).swapaxes(2, 3).reshape(batch, grid * tall, grid * wide, -1)
-    return images.at[:, : grid * tall, : grid * wide].set(shuffled)
+    return jax.lax.dynamic_update_slice(images, shuffled, (0, 0, 0, 0))
 
 
 def patch_swap(key: PRNGKeyArray, images: Images, share: float = 1 / 3) -> Images:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from fsl_jax.cli.arguments import parse
-from fsl_jax.cli.process import restart_with_huge_pages, set_up_jax
+from fsl_jax.cli.process import leave, restart_with_huge_pages, set_up_jax
 from fsl_jax.errors import Interrupted, UserError
 
 # EX_TEMPFAIL: the run is saved and asks to be started again.
@@ -18,6 +18,8 @@ def execute(argv: Sequence[str]) -> int:
         arguments = parse(argv)
         set_up_jax(arguments)
         importlib.import_module(f"fsl_jax.cli.{arguments.command}").command(arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return 141
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
@@ -31,4 +33,4 @@ def execute(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> None:
     restart_with_huge_pages()
-    sys.exit(execute(sys.argv[1:] if argv is None else argv))
+    leave(execute(sys.argv[1:] if argv is None else argv))

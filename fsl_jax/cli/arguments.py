@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fsl_jax.errors import UserError
 
 MODEL_HELP = "a run's folder, a hub id such as facebook/dinov2-small, or a folder of such weights"
+SUPPORT_HELP = "a folder with a subfolder of example images for each class"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -19,12 +20,19 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--config", required=True, help="a config file, or a shipped config's name")
     train.add_argument("--workdir", help="the run's folder (default: under runs/)")
 
+    train.add_argument(
+        "--dry-run", action="store_true", help="check the config and print a step's costs; needs no data"
+    )
+    train.add_argument("--devices", type=int, default=1, help="for --dry-run: how many devices to plan for")
+
+    prepare = command("prepare", "Decode a dataset into the cache, and say what was found.")
+    prepare.add_argument("name", metavar="NAME", help="a benchmark, glyphs, tfds:NAME, or the path of your own data")
+    prepare.add_argument("--image-size", type=int, default=84, help="the side stored, if the images have as much")
+
     evaluate = command("evaluate", "Measure few-shot accuracy over seeded episodes.")
     evaluate.add_argument("--model", required=True, help=MODEL_HELP)
     evaluate.add_argument("--data", required=True, help="a dataset's name, or a folder of class folders")
-    evaluate.add_argument("--from", dest="source", default="", metavar="PATH", help="your copy of a named dataset")
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help="default: classes new to the model")
-    evaluate.add_argument("--resplit", action="store_true", help="pool the source's splits and split by class anew")
     evaluate.add_argument("--way", type=int, default=5)
     evaluate.add_argument("--shot", type=int, nargs="+", default=[1, 5])
     evaluate.add_argument("--queries", type=int, default=15, help="for each class")
@@ -35,6 +43,46 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--distortion", default="none", help="a change to the queries, such as dark or zoom_out")
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument("--json", action="store_true")
+    evaluate.add_argument(
+        "--unbalanced", dest="imbalance", action="store_const", const=0.5, default=0.0, help="uneven numbers of queries"
+    )
+
+    predict = command("predict", "Name new images, from a few examples of each class.")
+    known = predict.add_mutually_exclusive_group(required=True)
+    known.add_argument("--support", metavar="FOLDER", help=SUPPORT_HELP)
+    known.add_argument("--classifier", metavar="SAVED", help="a file that `fit` wrote")
+    predict.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
+    predict.add_argument("--output", metavar="FILE.csv", help="default: standard output")
+    predict.add_argument("--top-k", type=int, default=1, help="rows for each image, likeliest first")
+    predict.add_argument("--threshold", type=float, default=0.0, help='answer "unknown" below this probability')
+    predict.add_argument("--contact-sheet", metavar="FILE.html", help="also show the images by predicted class")
+
+    fit = command("fit", "Save a classifier made from a few examples of each class.")
+    fit.add_argument("--support", required=True, metavar="FOLDER", help=SUPPORT_HELP)
+    fit.add_argument("--classifier", metavar="SAVED", help="add the examples to this classifier")
+    fit.add_argument("--output", required=True, metavar="SAVED")
+
+    export = command("export", "Write a saved classifier as one ONNX file.")
+    export.add_argument("classifier", metavar="SAVED")
+    export.add_argument("--output", required=True, metavar="FILE.onnx")
+
+    report = command("report", "Write one HTML page for a run, or for several side by side.")
+    report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a study's")
+    report.add_argument("--output", metavar="FILE.html", help="default: RUN/report.html, or comparison.html")
+
+    for reader in (prepare, evaluate):
+        reader.add_argument("--from", dest="source", default="", metavar="PATH", help="your copy of a named dataset")
+        reader.add_argument("--boxes", action="store_true", help="crop CUB's images to their bounding boxes")
+        reader.add_argument("--resplit", action="store_true", help="pool the source's splits and split by class anew")
+    for classifying in (predict, fit):
+        classifying.add_argument("--model", help=f"{MODEL_HELP} (default: DINOv2-S)")
+        classifying.add_argument("--image-size", type=int, help="default: the model's own")
+    for scaled in (train, evaluate):
+        hosts = scaled.add_argument_group("several processes")
+        hosts.add_argument("--distributed", action="store_true", help="join the others of this Slurm job or TPU slice")
+        hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or join by hand: where process 0 listens")
+        hosts.add_argument("--processes", type=int)
+        hosts.add_argument("--process-id", type=int)
     return parser
 
 

@@ -3,13 +3,12 @@
 import argparse
 import dataclasses
 import json
-from pathlib import Path
 
 import jax
 
-from fsl_jax.data.dataset import NAMES, OWN, open_dataset
+from fsl_jax.data.dataset import OWN, name_and_path, open_dataset
 from fsl_jax.data.splits import Split
-from fsl_jax.errors import UserError, suggestion
+from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol, results_record
 from fsl_jax.models.storage import load_encoder
 from fsl_jax.report.tables import accuracy_table, as_text, provenance
@@ -24,15 +23,12 @@ def command(arguments: argparse.Namespace) -> None:
         heads=arguments.head,
         images_per_class=arguments.images_per_class,
         distortion=arguments.distortion,
+        imbalance=arguments.imbalance,
         seed=arguments.seed,
     )
-    name, path = arguments.data, arguments.source
-    if name not in NAMES:
-        if not (Path(name).expanduser().exists() or name.startswith("tfds:")):
-            raise UserError(f"{name} is neither a path that exists nor a dataset's name. {suggestion(name, NAMES)}")
-        name, path = OWN, name
+    name, path = name_and_path(arguments.data, arguments.source)
     encoder = load_encoder(arguments.model, image_size=arguments.image_size)
-    dataset = open_dataset(name, path, side=encoder.card.image_size, resplit=arguments.resplit)
+    dataset = open_dataset(name, path, side=encoder.card.image_size, boxes=arguments.boxes, resplit=arguments.resplit)
     if not dataset.labelled:
         raise UserError(f"Evaluation needs labels, but the images of {path} are not in class folders.")
 
@@ -47,7 +43,9 @@ def command(arguments: argparse.Namespace) -> None:
         whole = Split.whole(dataset.store)
         dataset = dataclasses.replace(dataset, splits={"all": whole}, split_by="not at all")
     split = protocol.images_of(dataset.splits[split_name], "--way, --shot and --queries")
-    results = results_record(encoder, dataset, split, protocol, protocol.run(encoder, split)[0])
+    results = results_record(
+        encoder, dataset, split, protocol, protocol.run(encoder, split, dataset.splits.get("train"))[0]
+    )
     if jax.process_index() > 0:
         return
     if arguments.json:

@@ -3,10 +3,15 @@
 import argparse
 import os
 import sys
+from typing import NoReturn
+
+from fsl_jax.errors import UserError
 
 # XLA:CPU maps a step's working memory afresh each time, and faulting it in by 4 kB pages takes a third of the step.
 # Huge pages make that cheap. Keeping freed memory would too, but fragments the heap to several times its size.
 MALLOC_TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456"
+# How long the others outlive a process that has died.
+HEARTBEAT_SECONDS = 30
 
 
 def restart_with_huge_pages() -> None:
@@ -25,3 +30,40 @@ def set_up_jax(arguments: argparse.Namespace) -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if getattr(arguments, "dry_run", False):
+        if arguments.devices < 1:
+            raise UserError("--devices must be at least 1.")
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", arguments.devices)
+    elif "distributed" in arguments:
+        _join_processes(arguments)
+
+
+def _join_processes(arguments: argparse.Namespace) -> None:
+    import jax
+
+    by_hand = (arguments.coordinator, arguments.processes, arguments.process_id)
+    if by_hand == (None, None, None):
+        if not arguments.distributed:  # Detection may query a cloud's metadata server, so it must be asked for.
+            return
+        settings = {}
+    elif None in by_hand:
+        raise UserError("--coordinator, --processes and --process-id are needed together.")
+    else:
+        # The coordinator would otherwise listen on every interface.
+        settings = {"coordinator_bind_address": arguments.coordinator, "cluster_detection_method": "deactivate"}
+    try:
+        jax.distributed.initialize(*by_hand, heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **settings)
+    except ValueError as error:
+        raise UserError(
+            f"No cluster could be joined ({error}). Start under srun or on a TPU slice, "
+            "or give --coordinator, --processes and --process-id."
+        ) from None
+
+
+def leave(status: int) -> NoReturn:
+    """A failed process leaves at once. The orderly way out waits for the others, which are waiting for it."""
+    if status == 1 and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 
+from fsl_jax.recipe.dry_run import dry_run
 from fsl_jax.recipe.loading import changed, load_config
 from fsl_jax.recipe.run import run
 from fsl_jax.recipe.run_folder import default_workdir
@@ -15,6 +16,9 @@ from fsl_jax.report.tables import accuracy_table, as_text, provenance, stage_row
 def command(arguments: argparse.Namespace) -> None:
     written = load_config(arguments.config)
     config = changed(written, arguments.changes)
+    if arguments.dry_run:
+        print(dry_run(config, arguments.devices))
+        return
     workdir = arguments.workdir or default_workdir(Path(arguments.config).stem, written, config)
     if config.sweep.rows:
         study = run_sweep(variants(written, arguments.changes), workdir)

@@ -1,16 +1,22 @@
 """Opening a dataset by name or path: its store, its splits, and an honest name for them."""
 
 import dataclasses
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fsl_jax.console import note
 from fsl_jax.data import glyphs, splits
 from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
-from fsl_jax.data.readers import find_source
+from fsl_jax.data.download import download
+from fsl_jax.data.readers import TFDS, find_source
+from fsl_jax.data.records import NUMBERED, Source
 from fsl_jax.data.splits import Split
-from fsl_jax.data.store import Store, digest, prepared
-from fsl_jax.errors import UserError, look_up
+from fsl_jax.data.store import FORMAT_VERSION, Store, prepared, prepared_earlier
+from fsl_jax.errors import UserError, look_up, suggestion
+from fsl_jax.files import cache_folder, digest, read_json, write_json
 
 GLYPHS, OWN = "glyphs", "folder"
 NAMES = dict.fromkeys([GLYPHS, OWN, *BENCHMARKS])
@@ -51,37 +57,109 @@ class Dataset:
         return f"{self.name}: {sizes}; split {self.split_by}"
 
 
-def open_dataset(name: str, path: str = "", *, side: int, resplit: bool = False, split_seed: int = 0) -> Dataset:
-    """`name` is a benchmark, `glyphs`, or `folder` for the user's own data. Images are stored at up to `side` px."""
+def open_dataset(
+    name: str, path: str = "", *, side: int, boxes: bool = False, resplit: bool = False, split_seed: int = 0
+) -> Dataset:
+    """`name` is a benchmark, `glyphs`, `tfds:NAME`, or `folder` for the user's own data at `path`.
+
+    Images are stored at up to `side` px. Without a path, a benchmark is the copy that `prepare` was last given, or
+    its official download.
+    """
+    if name.startswith(TFDS):
+        name, path = OWN, name
     look_up(NAMES, name, "dataset")
     if name == GLYPHS and not path:
         store = prepared(glyphs.glyph_source(side), (GLYPHS, glyphs.VERSION, side), side)
         return Dataset("glyphs (generated)", store, *splits.seeded(Split.whole(store), split_seed))
     benchmark = BENCHMARKS.get(name)
-    if not path:
-        how = f"{benchmark.how_to_get}. Then" if benchmark else "So"
-        raise UserError(f"There is no copy of {name} here. {how} name it with --config.data.path=PATH.")
-    location = Path(path).expanduser().resolve()
-    if not location.exists():
-        raise UserError(f"The data path {path} does not exist. Check its spelling.")
-    store = prepared(find_source(location), str(location), side)
+    location = _locate(path) if path else _default_location(benchmark)
+    wanted = sorted(chain.from_iterable(benchmark.classes().values())) if benchmark else []
+    identity = (location, boxes, wanted)
+    if location.startswith(TFDS) or Path(location).exists():
+        store = prepared(_narrowed(find_source(location, boxes=boxes), set(wanted)), identity, side)
+    else:
+        store = prepared_earlier(identity, side, location)
     if benchmark and (dataset := _as_benchmark(store, benchmark)):
-        return dataset
+        return dataclasses.replace(dataset, name=dataset.name + ", cropped to boxes" * boxes)
     if name != OWN:
-        note(f"{path} does not hold the classes of {name}, so it is used and reported as your own data.")
-    return Dataset(f"own data ({location.name})", store, *_own_splits(store, resplit, split_seed))
+        note(f"{location} does not hold the classes of {name}, so it is used and reported as your own data.")
+    return Dataset(f"own data ({Path(location).name})", store, *_own_splits(store, resplit, split_seed))
+
+
+def name_and_path(data: str, path: str = "") -> tuple[str, str]:
+    """The arguments of `open_dataset` for what a command was given, which is a dataset's name or a path."""
+    if data in NAMES or data.startswith(TFDS):
+        return data, path
+    if not path and not Path(data).expanduser().exists():
+        raise UserError(f"{data} is neither a path that exists nor a dataset's name. {suggestion(data, NAMES)}")
+    return OWN, path or data
+
+
+def remember(name: str, path: str) -> None:
+    """Make `path` the copy of a benchmark that is used when none is named."""
+    write_json(_memo(name), {"format_version": FORMAT_VERSION, "location": _locate(path)})
+
+
+def _memo(name: str) -> Path:
+    return cache_folder() / "data" / f"{name}.json"
+
+
+def _locate(path: str) -> str:
+    if path.startswith(TFDS):
+        return path
+    if not Path(path).expanduser().exists():
+        raise UserError(f"The data path {path} does not exist. Check its spelling.")
+    return str(Path(path).expanduser().resolve())
+
+
+def _default_location(benchmark: Benchmark | None) -> str:
+    how_to_name = "--config.data.path=DIR"
+    if benchmark is None:
+        raise UserError(f"Your own data needs a path: {how_to_name}.")
+    if _memo(benchmark.name).exists():
+        return read_json(_memo(benchmark.name))["location"]
+    if benchmark.download:
+        return str(download(*benchmark.download))
+    raise UserError(
+        f"There is no copy of {benchmark.name} here. {benchmark.how_to_get}\n"
+        f"Then add {how_to_name}, or run once: fsl-jax prepare {benchmark.name} --from DIR\n"
+        "To try the config on generated data instead, add --config.data.name=glyphs."
+    )
+
+
+def _narrowed(source: Source, wanted: set[str]) -> Source:
+    """Of a source that has all of a benchmark's classes and more, as ImageNet does, only those."""
+    if not wanted or not wanted < source.classes:
+        return source
+    return source._replace(records=lambda: (record for record in source.records() if record.label in wanted))
+
+
+def _with_standard_names(store: Store, standard: dict[str, list[str]]) -> Store:
+    """Name numbered classes, if as places in the alphabetical list of all classes they fall in the standard splits."""
+    names = dict(enumerate(sorted(chain.from_iterable(standard.values()))))
+    numbered = [match for name in store.classes if (match := NUMBERED.fullmatch(name))]
+    if len(numbered) < len(store.classes) or any(
+        names.get(int(match[2])) not in standard[match[1]] for match in numbered
+    ):
+        return store
+    classes, order = np.unique([names[int(match[2])] for match in numbered], return_inverse=True)
+    return dataclasses.replace(store, classes=tuple(classes.tolist()), labels=order[store.labels].astype(np.int32))
 
 
 def _as_benchmark(store: Store, benchmark: Benchmark) -> Dataset | None:
-    standard = benchmark.classes()
-    if any(not set(classes) & set(store.classes) for classes in standard.values()):
+    standard, name = benchmark.classes(), benchmark.name
+    store = _with_standard_names(store, standard)
+    if all(map(NUMBERED.fullmatch, store.classes)):
+        parts, how = splits.as_given(store, 0)
+        name += " (by its counts; the copy does not name its classes)"
+    elif all(set(classes) & set(store.classes) for classes in standard.values()):
+        parts, how = splits.by_class(Split.whole(store), standard), "by the standard class lists"
+    else:
         return None
-    parts = splits.by_class(Split.whole(store), standard)
-    classes, images = sum(len(part.classes) for part in parts.values()), sum(map(len, parts.values()))
-    name = benchmark.name
-    if (classes, images) != (sum(map(len, standard.values())), benchmark.images):
-        name = f"a non-standard copy of {name} ({classes} classes, {images:,} of {benchmark.images:,} images)"
-    return Dataset(name, store, parts, "by the standard class lists")
+    counts, images = [len(part.classes) for part in parts.values()], sum(map(len, parts.values()))
+    if counts != list(map(len, standard.values())) or images != benchmark.images:
+        name = f"a non-standard copy of {benchmark.name} ({sum(counts)} classes; {images:,} images, not {benchmark.images:,})"
+    return Dataset(name, store, parts, how)
 
 
 def _own_splits(store: Store, resplit: bool, seed: int) -> tuple[dict[str, Split], str]:

@@ -41,12 +41,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
+def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES, depth: int = 64) -> list[str]:
     """The files under `folder` with these suffixes in any letter case, sorted. Links are followed, but not in loops."""
 
     def walk(folder: str, above: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(folder)
-        if real in above:
+        if real in above or len(above) > depth:
             return
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if is_hidden(entry.name):
@@ -57,6 +57,16 @@ def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES) 
                 yield entry.path
 
     return list(walk(os.fspath(folder), frozenset()))
+
+
+def image_files(path: str | os.PathLike) -> list[str]:
+    """The images under a folder, or the one file named."""
+    path = os.path.expanduser(path)
+    if not os.path.exists(path):
+        raise UserError(f"{path} does not exist. Check its spelling.")
+    if not (files := list_files(path) if os.path.isdir(path) else [path]):
+        raise UserError(f"{path} holds no images ({', '.join(SUFFIXES)}).")
+    return files
 
 
 def open_image(image: ImageLike, side: int | None = None) -> Image.Image:

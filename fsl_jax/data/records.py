@@ -1,21 +1,25 @@
 """The one stream that every reader yields."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fsl_jax.data.images import ImageLike
 
 SPLIT_NAMES = {
-    "train": ("train", "training", "base", "meta-train", "train_train", "train_val", "train_test"),
+    "train": ("train", "training", "base", "meta-train", "train_train"),
     "val": ("val", "valid", "validation", "meta-val"),
     "test": ("test", "testing", "novel", "meta-test"),
 }
+LABEL_FIELDS = ("label", "fine_label", "labels", "class", "category")
+NUMBERED = re.compile(r"(train|val|test) class (\d+)")
 
 
 class Record(NamedTuple):
     image: ImageLike
     label: str = ""  # The class's name, or nothing for an unlabelled image.
     split: str = ""  # train, val or test, where the source says.
+    box: tuple[int, int, int, int] | None = None  # The part to keep: left, top, right and bottom.
 
 
 class Source(NamedTuple):
@@ -24,8 +28,19 @@ class Source(NamedTuple):
     form: str
     files: Sequence[str]
     records: Callable[[], Iterator[Record]]
+    classes: frozenset[str] = frozenset()  # Where they are known without reading the records.
 
 
 def split_called(name: str) -> str:
     """The split that a folder or file of this name holds, or nothing."""
     return next((split for split, names in SPLIT_NAMES.items() if name.strip().lower() in names), "")
+
+
+def split_in_name(name: str) -> str:
+    """The split that a longer file name mentions last, as in CIFAR_FS_val or train-00000-of-00004, or nothing."""
+    return next(filter(None, map(split_called, re.split(r"[\W_]", name)[::-1])), "")
+
+
+def numbered_class(split: str, label: object) -> str:
+    """A name for a class that a source only numbers. Some number each split from zero."""
+    return label if isinstance(label, str) else f"{split} class {label:03}"

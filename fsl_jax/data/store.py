@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from fsl_jax.console import note, progress_bar
 from fsl_jax.data.images import centre_square, chunks, decoder_pool, open_image
 from fsl_jax.data.records import Record, Source
 from fsl_jax.errors import UserError, require_format
-from fsl_jax.files import cache_folder, read_json, write_json
+from fsl_jax.files import cache_folder, digest, read_json, write_json
 
 FORMAT_VERSION = 1
 SPLITS = ("", "train", "val", "test")
@@ -47,34 +47,27 @@ class Store:
         )
 
 
-def digest(parts: Iterable[object]) -> str:
-    hasher = hashlib.sha256()
-    for part in parts:
-        hasher.update(repr(part).encode())
-    return hasher.hexdigest()[:16]
-
-
-def stores_of(identity: object) -> Path:
+def _stores_of(identity: object) -> Path:
     """The folder for all that is prepared from one source: a subfolder for each of its versions, and in it each size."""
     return cache_folder() / "data" / digest([identity])
 
 
-def find_store(version: Path, side: int) -> Store | None:
+def _find_store(version: Path, side: int) -> Store | None:
     stores = (Store.open(index.parent) for index in sorted(version.glob("[0-9]*/store.json")))
     return next((s for s in stores if s.images.shape[1] == side or (s.full_size and s.images.shape[1] < side)), None)
 
 
 def prepared(source: Source, identity: object, side: int) -> Store:
     """The source's store with images of `side` px, or of their own size if that is smaller. It is built if need be."""
-    home = stores_of(identity)
+    home = _stores_of(identity)
     stats = ((file, os.stat(file)) for file in source.files)
     version = home / digest((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats)
-    if store := find_store(version, side):
+    if store := _find_store(version, side):
         return store
     version.mkdir(parents=True, exist_ok=True)
     # Whoever comes second waits here, then finds the first one's work.
     with filelock.FileLock(home / "lock"):
-        if store := find_store(version, side):
+        if store := _find_store(version, side):
             return store
         note(f"Preparing {source.form} in {home}")
         partial_folder = version / "partial"
@@ -95,12 +88,20 @@ def prepared(source: Source, identity: object, side: int) -> Store:
         return Store.open(folder)
 
 
+def prepared_earlier(identity: object, side: int, location: str) -> Store:
+    """What was prepared from a source that has since been removed."""
+    for version in _stores_of(identity).glob("*/"):
+        if store := _find_store(version, side):
+            return store
+    raise UserError(f"{location} is gone, and was not prepared at {side} px. Name another copy of the data.")
+
+
 def _decode(records: list[Record], side: int) -> tuple[np.ndarray, bool]:
     """The records' pixels, and whether any had to shrink."""
     pixels, shrunk = np.empty((len(records), side, side, 3), np.uint8), False
     for row, record in enumerate(records):
         # One pixel more, so that an image that the decoder has reduced still shows as larger.
-        image = open_image(record.image, side + 1)
+        image = open_image(record.image).crop(record.box) if record.box else open_image(record.image, side + 1)
         pixels[row], shrunk = centre_square(image, side), shrunk or min(image.size) > side
     return pixels, shrunk
 

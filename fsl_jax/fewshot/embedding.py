@@ -24,6 +24,7 @@ class Features(NamedTuple):
 
     support: np.ndarray
     query: np.ndarray
+    base_mean: np.ndarray | None = None  # Of the training classes, for the heads that centre on it.
 
 
 def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:

@@ -25,12 +25,24 @@ class Episodes:
     answers: np.ndarray
 
 
-def draw_episodes(labels: np.ndarray, shape: EpisodeShape, count: int, seed: int) -> Episodes:
-    """The same labels, shape, count and seed give the same episodes, whatever the model."""
-    rng = np.random.default_rng([seed, shape.way, shape.shot])
-    positions = ClassIndex(labels).episodes(rng, count, shape.way, shape.per_class)
-    support, queries = (part.reshape(count, -1) for part in shape.split(positions.ravel()))
-    return Episodes(shape, support, queries, np.broadcast_to(shape.query_labels, queries.shape))
+def draw_episodes(labels: np.ndarray, shape: EpisodeShape, count: int, seed: int, imbalance: float = 0.0) -> Episodes:
+    """The same labels, shape, count and seed give the same episodes, whatever the model.
+
+    With `imbalance`, the classes' shares of the queries follow a Dirichlet law of concentration 1 / `imbalance`
+    (Veilleux et al. 2021 use 2), cut off at the images that the smallest class has to spare.
+    """
+    rng, index = np.random.default_rng([seed, shape.way, shape.shot]), ClassIndex(labels)
+    total = shape.way * shape.queries
+    most = min(total, index.sizes.min() - shape.shot) if imbalance else shape.queries
+    positions = index.episodes(rng, count, shape.way, shape.shot + most)
+    # Each class's candidates arrive at its own rate, and the first to arrive become the queries.
+    chosen = np.broadcast_to(np.arange(total), (count, total))
+    if imbalance:
+        rates = rng.gamma(1 / imbalance, size=(count, shape.way, 1)) + 1e-12
+        arrivals = rng.exponential(size=(count, shape.way, most)).cumsum(-1) / rates
+        chosen = np.argpartition(arrivals.reshape(count, -1), total - 1)[:, :total]
+    queries = np.take_along_axis(positions[..., shape.shot :].reshape(count, -1), chosen, 1)
+    return Episodes(shape, positions[..., : shape.shot].reshape(count, -1), queries, chosen // most)
 
 
 def mean_and_interval(values: np.ndarray) -> tuple[float, float]:
@@ -67,6 +79,7 @@ class Score:
 def _predict(features: Features, support: Array, queries: Array, head: Head, way: int) -> Array:
     targets = jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0)
     take = partial(jnp.take, axis=0, mode="clip")
+    head = partial(head, centre=features.base_mean) if head is HEADS["simpleshot"] else head  # type: ignore[call-arg]
     logits = jax.vmap(head, (0, None, 0))(take(features.support, support), targets, take(features.query, queries))
     return logits.argmax(-1)
 

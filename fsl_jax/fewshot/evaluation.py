@@ -13,12 +13,13 @@ from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError, look_up
 from fsl_jax.fewshot.distortions import DISTORTIONS
-from fsl_jax.fewshot.embedding import Features, embed_split
+from fsl_jax.fewshot.embedding import Features, embed_rows, embed_split
 from fsl_jax.fewshot.episodes import Score, draw_episodes, score
 from fsl_jax.heads import HEADS
 from fsl_jax.models.encoder import Card, Encoder
 
 RESULTS_FORMAT_VERSION = 1
+BASE_IMAGES = 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +31,14 @@ class Protocol:
     heads: Sequence[str] = ()  # None named means the one that the model was trained for.
     images_per_class: int = 0  # 0 uses all.
     distortion: str = "none"
+    imbalance: float = 0.0  # 0 gives every class the same number of queries.
     seed: int = 0
 
     def __post_init__(self) -> None:
         if self.way < 2 or min(self.queries, self.episodes, min(self.shots, default=0)) < 1:
             raise UserError("Evaluation needs a way of at least 2, and at least one shot, query and episode.")
-        if min(self.seed, self.images_per_class) < 0:
-            raise UserError("The evaluation's seed and images per class cannot be negative.")
+        if min(self.seed, self.images_per_class, self.imbalance) < 0:
+            raise UserError("The evaluation's seed, imbalance and images per class cannot be negative.")
         look_up(DISTORTIONS, self.distortion, "distortion")
         for head in self.heads:
             look_up(HEADS, head, "head")
@@ -47,13 +49,19 @@ class Protocol:
         split.require_episodes(EpisodeShape(self.way, max(self.shots), self.queries), keys)
         return split
 
-    def run(self, encoder: Encoder, split: Split) -> tuple[list[Score], Features]:
+    def run(self, encoder: Encoder, split: Split, base: Split | None = None) -> tuple[list[Score], Features]:
+        """`base` holds the training classes, on whose mean SimpleShot centres."""
         features = embed_split(encoder, split, DISTORTIONS[self.distortion])
-        if not all(np.isfinite(part).all() for part in features):
+        if not all(np.isfinite(part).all() for part in features[:2]):
             raise UserError("The model gives features that are not finite. Its weights are damaged or have diverged.")
+        if base and "simpleshot" in self.heads:
+            sample = base.at_most(-(-BASE_IMAGES // len(base.classes)))
+            features = features._replace(base_mean=embed_rows(encoder, sample.images, sample.rows).mean(0))
         scores = []
         for shot in self.shots:
-            episodes = draw_episodes(split.labels, EpisodeShape(self.way, shot, self.queries), self.episodes, self.seed)
+            episodes = draw_episodes(
+                split.labels, EpisodeShape(self.way, shot, self.queries), self.episodes, self.seed, self.imbalance
+            )
             scores += [score(features, episodes, head) for head in self.heads or [encoder.card.head]]
         return scores, features
 

@@ -26,6 +26,7 @@ CONVNEXT_SIZES = {  # The first stage's width, which doubles at each later one, 
     "large": (192, (3, 3, 27, 3)),
     "xlarge": (256, (3, 3, 27, 3)),
 }
+TIMM_OPTIONS = {"depths": "depths", "dims": "widths"}
 TIMM_DATA = {
     "laion": "LAION",
     "ig1b": "Instagram-1B",
@@ -121,11 +122,16 @@ def _describe(path: epath.Path) -> tuple[Card, Renames]:
 
 def _timm_card(backbone: str, config: dict[str, Any], **options: Any) -> Card:
     recipe = config["pretrained_cfg"]
-    data = [name for tag, name in TIMM_DATA.items() if tag in recipe.get("tag", "")]
+    data = [name for tag, name in TIMM_DATA.items() if tag in (recipe.get("tag") or "")]
+    for name, value in config.get("model_args", {}).items():
+        if name in TIMM_OPTIONS:
+            options[TIMM_OPTIONS[name]] = value
+        elif name != "num_classes" and (name, value) != ("global_pool", "avg"):
+            raise UserError(f"This timm model was built with {name}={value!r}, which cannot be imported.")
     return Card(
         backbone,
         recipe["input_size"][-1],
-        options | config.get("model_args", {}),
+        options,
         mean=recipe["mean"],
         std=recipe["std"],
         pretrained_on=" and ".join(data) or "unknown data",

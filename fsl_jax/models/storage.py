@@ -20,11 +20,14 @@ FORMAT_VERSION = 1
 ENCODER_FILE = "encoder.safetensors"
 # The description is a tensor of JSON bytes, since safetensors reads its own metadata only from local files.
 DESCRIPTION = "description.json"
+EXTRA = "extra."
 
 
-def save_encoder(encoder: Encoder, path: epath.PathLike, **notes: Any) -> None:
+def save_encoder(encoder: Encoder, path: epath.PathLike, notes: dict[str, Any], extras: Arrays | None = None) -> None:
+    """`notes` and the arrays in `extras` are stored beside the weights, for whoever saves them."""
     description = {"format_version": FORMAT_VERSION, "card": dataclasses.asdict(encoder.card), "notes": notes}
-    tensors = {name: np.ascontiguousarray(array) for name, array in named_arrays(encoder).items()}
+    arrays = named_arrays(encoder) | {EXTRA + name: array for name, array in (extras or {}).items()}
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     tensors[DESCRIPTION] = np.frombuffer(json.dumps(description).encode(), np.uint8)
     write_atomically(path, safetensors.numpy.save(tensors))
 
@@ -37,13 +40,14 @@ def read_tensors(path: epath.PathLike) -> Arrays:
 
 
 def read_encoder(path: epath.PathLike) -> tuple[Card, Arrays, dict[str, Any]]:
-    """The card, the weights and the notes that `save_encoder` wrote."""
+    """The card, the weights, and the notes with the extra arrays among them."""
     tensors = read_tensors(path)
     if DESCRIPTION not in tensors:
         raise UserError(f"{path} was not saved by fsl_jax. For public weights, name the folder with their config.json.")
     description = json.loads(tensors.pop(DESCRIPTION).tobytes())
     require_format(description["format_version"], FORMAT_VERSION, path)
-    return Card(**description["card"]), tensors, description["notes"]
+    extras = {name.removeprefix(EXTRA): tensors.pop(name) for name in list(tensors) if name.startswith(EXTRA)}
+    return Card(**description["card"]), tensors, description["notes"] | extras
 
 
 def load_encoder(

@@ -49,9 +49,14 @@ def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDi
     return config
 
 
+def with_task(other: ConfigDict, task: str, **method: Any) -> ConfigDict:
+    """A stage like `other`, but with another task, and that task's own options."""
+    return stage(**other.to_dict() | {"task": task, "method": method})
+
+
 def recipe(**stages: ConfigDict) -> ConfigDict:
     """A config that runs the stages in the order given, then tests. Call the stage of a one-stage config `train`."""
-    return _section(
+    config = _section(
         dict(
             seed=0,
             init_from="",
@@ -60,7 +65,9 @@ def recipe(**stages: ConfigDict) -> ConfigDict:
             # With `init_from`, the backbone is that model's, and an image size of 0 means its own.
             model=_section(dict(backbone="conv4", image_size=0, options=_section({}))),
             data=_section(
-                dict(name="glyphs", path="", resplit=False, split_seed=0, fold=-1, folds=5, placement="auto")
+                dict(
+                    name="glyphs", path="", boxes=False, resplit=False, split_seed=0, fold=-1, folds=5, placement="auto"
+                )
             ),
             validation=_section(dict(episodes=1000, images_per_class=200)),
             eval=_section(dataclasses.asdict(Protocol()) | dict(every_stage=True)),
@@ -71,3 +78,5 @@ def recipe(**stages: ConfigDict) -> ConfigDict:
             **stages,
         )
     ).lock()
+    config.model.options.unlock()  # They are the backbone's own, and are checked when it is built.
+    return config

@@ -3,7 +3,10 @@
 import dataclasses
 import math
 
+import jax
+import numpy as np
 from flax import nnx
+from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from fsl_jax.data.dataset import Dataset, open_dataset
@@ -34,12 +37,16 @@ def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[
     return tasks
 
 
-def _dataset(config: ConfigDict, stages: list[Stage], image_size: int) -> Dataset:
+def stored_side(stages: list[Stage], image_size: int) -> int:
+    """Enough pixels that the smallest crop is not enlarged."""
+    return math.ceil(image_size / math.sqrt(max(0.08, min((stage.smallest_crop for stage in stages), default=1.0))))
+
+
+def _dataset(config: ConfigDict, side: int) -> Dataset:
     data = config.data
-    # Enough pixels that the smallest crop is not enlarged, up to twice the input's side.
-    smallest_crop = max(0.25, min((stage.smallest_crop for stage in stages), default=1.0))
-    side = math.ceil(image_size / math.sqrt(smallest_crop))
-    dataset = open_dataset(data.name, data.path, side=side, resplit=data.resplit, split_seed=data.split_seed)
+    dataset = open_dataset(
+        data.name, data.path, side=side, boxes=data.boxes, resplit=data.resplit, split_seed=data.split_seed
+    )
     if data.fold < 0:
         return dataset
     return dataclasses.replace(
@@ -47,6 +54,12 @@ def _dataset(config: ConfigDict, stages: list[Stage], image_size: int) -> Datase
         splits=with_fold_held_out(dataset.splits, data.fold, data.folds, data.split_seed),
         split_by=f"{dataset.split_by}, with fold {data.fold + 1} of {data.folds} of the training classes as the test",
     )
+
+
+def _require_same_on_all_hosts(dataset: Dataset) -> None:
+    fingerprints = multihost_utils.process_allgather(np.frombuffer(dataset.fingerprint.encode(), np.uint8))
+    if (fingerprints != fingerprints[0]).any():
+        raise UserError("The hosts hold different copies of the data. Give them all the same files.")
 
 
 class Experiment:
@@ -58,10 +71,14 @@ class Experiment:
         for stage in self.stages:
             stage.require_divisible(devices)
         self.test_protocol = Protocol(**{key: value for key, value in config.eval.items() if key != "every_stage"})
-        heads = self.test_protocol.heads[:1]
-        self.val_protocol = dataclasses.replace(self.test_protocol, **config.validation, heads=heads, distortion="none")
+        self.val_protocol = dataclasses.replace(
+            self.test_protocol, **config.validation, heads=(), distortion="none", imbalance=0.0
+        )
         self.encoder = starting_encoder(config)
-        self.dataset = _dataset(config, self.stages, self.encoder.card.image_size)
+        self.dataset = _dataset(config, stored_side(self.stages, self.encoder.card.image_size))
+
+        if jax.process_count() > 1:
+            _require_same_on_all_hosts(self.dataset)
 
         splits = self.dataset.splits
         self.train = {stage.name: stage.images_of(splits["train"]) for stage in self.stages}

@@ -1,6 +1,5 @@
 """Running a recipe: its stages in turn, then the test."""
 
-import io
 from typing import Any
 
 import jax
@@ -11,16 +10,16 @@ from ml_collections import ConfigDict
 from fsl_jax.console import note
 from fsl_jax.fewshot.episodes import Score, mean_and_interval
 from fsl_jax.fewshot.evaluation import results_record
+from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE, gather_evidence
 from fsl_jax.fewshot.probes import probe
-from fsl_jax.files import read_json, read_json_lines, write_atomically, write_json
+from fsl_jax.files import read_json, read_json_lines, write_arrays, write_json
 from fsl_jax.models.encoder import Encoder
 from fsl_jax.models.storage import ENCODER_FILE, load_encoder, read_encoder, save_encoder
 from fsl_jax.recipe.experiment import Experiment
 from fsl_jax.recipe.run_folder import claimed, wait_for_all_hosts
 from fsl_jax.recipe.stages import Selector, Stage, train_stage
+from fsl_jax.report.run_page import write_report
 from fsl_jax.sharding import data_mesh
-
-ACCURACIES_FILE = "episode_accuracies.npy"
 
 
 def run(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
@@ -30,18 +29,25 @@ def run(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
     experiment = Experiment(config, jax.device_count())
     note(experiment.dataset.summary())
     with claimed(folder, config, experiment.dataset.fingerprint) as unchanged:
-        if unchanged and (folder / "results.json").exists():
+        finished = unchanged and (folder / "results.json").exists()
+        if finished:
             note(f"The run in {folder} is already finished.")
-            return read_json(folder / "results.json")
-        note(f"Running in {folder} on {jax.device_count()} × {jax.devices()[0].device_kind}")
-        encoders, summaries, offset = [experiment.encoder], [{"name": "start"}], 0
-        for stage in experiment.stages:
-            summaries.append(_finish_stage(experiment, stage, encoders[-1], folder, offset))
-            encoders.append(load_encoder(folder / "stages" / stage.name, precision=config.precision))
-            offset += stage.plan.steps
-        results = _test(experiment, encoders, summaries, folder)
-        wait_for_all_hosts("results")
-    return results
+        else:
+            note(f"Running in {folder} on {jax.device_count()} × {jax.devices()[0].device_kind}")
+            _train_and_test(experiment, folder)
+        if jax.process_index() == 0 and not (finished and (folder / "report.html").exists()):
+            write_report([folder], folder / "report.html")
+        wait_for_all_hosts("finished")
+        return read_json(folder / "results.json")
+
+
+def _train_and_test(experiment: Experiment, folder: epath.Path) -> None:
+    encoders, summaries, offset = [experiment.encoder], [{"name": "start"}], 0
+    for stage in experiment.stages:
+        summaries.append(_finish_stage(experiment, stage, encoders[-1], folder, offset))
+        encoders.append(load_encoder(folder / "stages" / stage.name, precision=experiment.config.precision))
+        offset += stage.plan.steps
+    _test(experiment, encoders, summaries, folder)
 
 
 def _finish_stage(
@@ -64,6 +70,7 @@ def _finish_stage(
     task = train_stage(stage, task, split, selector, run=run, offset=offset, placement=placement, mesh=data_mesh())
 
     summary = {"name": stage.name, "task": stage.config.task, "steps": stage.plan.steps}
+    pictures = stage.pictures(task, split)
     if experiment.probe:
         summary["probes"] = probe(task.encoder, *experiment.probe, getattr(task, "classifier", None))
     if jax.process_index() == 0:
@@ -77,26 +84,25 @@ def _finish_stage(
             "skipped_steps": lines[-1]["skipped"],
             "warning": lines[-1].get("warning"),
         }
+        write_arrays(folder / PICTURES_FILE, pictures)
         write_json(path, summary)
     wait_for_all_hosts(stage.name)
     return read_json(path)
 
 
-def _test(
-    experiment: Experiment, encoders: list[Encoder], summaries: list[dict[str, Any]], folder: epath.Path
-) -> dict[str, Any]:
+def _test(experiment: Experiment, encoders: list[Encoder], summaries: list[dict[str, Any]], folder: epath.Path) -> None:
     """Score the last encoder, and on request each one before it, on the same test episodes."""
     config, split, protocol = experiment.config, experiment.test, experiment.test_protocol
-    scores: list[Score] = []
+    tested: list[list[Score]] = []
     for encoder, summary in zip(encoders, summaries, strict=True):
         if split and (config.eval.every_stage or encoder is encoders[-1]):
             note(f"Testing {summary['name']} on {len(split.classes)} classes")
             # The last model's head throughout, so that a difference between stages is one of features.
             encoder.card = encoder.card.replace(head=encoders[-1].card.head)
-            earlier, (scores, _) = scores, protocol.run(encoder, split)
-            summary["few_shot"] = [score.summary() for score in scores]
-            for entry, now, before in zip(summary["few_shot"], scores, earlier, strict=False):
-                entry["gain"], entry["gain_ci95"] = mean_and_interval(now.accuracies - before.accuracies)
+            scores, features = protocol.run(encoder, split, experiment.dataset.splits["train"])
+            summary["few_shot"] = _with_gains(scores, tested[-1] if tested else [])
+            tested.append(scores)
+    scores = tested[-1] if tested else []
 
     results = results_record(
         encoders[-1], experiment.dataset, split or experiment.dataset.splits["test"], protocol, scores
@@ -105,10 +111,17 @@ def _test(
         f"{summary['name']}: {summary['warning']}" for summary in summaries if summary.get("warning")
     ]
     results |= {"seed": config.seed, "init_from": config.init_from, "stages": summaries}
+    if len(tested) > 2:
+        results["over_start"] = _with_gains(scores, tested[0])
+    evidence = gather_evidence(encoders[-1], split, features, scores) if split else {"accuracies": np.empty((0, 0))}
     if jax.process_index() == 0:
-        accuracies = io.BytesIO()
-        np.save(accuracies, np.array([score.accuracies for score in scores], np.float32))
-        write_atomically(folder / ACCURACIES_FILE, accuracies.getvalue())
-        save_encoder(encoders[-1], folder / ENCODER_FILE)
+        write_arrays(folder / EVIDENCE_FILE, evidence)
+        save_encoder(encoders[-1], folder / ENCODER_FILE, {})
         write_json(folder / "results.json", results)  # Last, because it marks the run as finished.
-    return results
+
+
+def _with_gains(scores: list[Score], earlier: list[Score]) -> list[dict[str, Any]]:
+    entries = [score.summary() for score in scores]
+    for entry, now, before in zip(entries, scores, earlier, strict=False):
+        entry["gain"], entry["gain_ci95"] = mean_and_interval(now.accuracies - before.accuracies)
+    return entries

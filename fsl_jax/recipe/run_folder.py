@@ -12,16 +12,15 @@ from etils import epath
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from fsl_jax.data.store import digest
 from fsl_jax.errors import UserError, require_format
-from fsl_jax.files import read_json, write_json
+from fsl_jax.files import digest, read_json, write_json
 from fsl_jax.recipe.loading import flatten
 
 FORMAT_VERSION = 1
 # These change neither the batches nor the weights. The data is compared by fingerprint, wherever it lies.
 HARMLESS = re.compile(
     r"data\.(path|placement)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
-    r"|eval\.(episodes|images_per_class|distortion|every_stage)"
+    r"|eval\.(episodes|images_per_class|distortion|imbalance|heads|every_stage)"
 )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import OrderedDict
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from fsl_jax.data.samplers import EpisodeShape, Sampler, episode_sampler, shuffl
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError, look_up
 from fsl_jax.fewshot.evaluation import Protocol
+from fsl_jax.fewshot.evidence import COLUMNS, picture_row
 from fsl_jax.models.encoder import Encoder
 from fsl_jax.models.storage import ENCODER_FILE, read_encoder, save_encoder
 from fsl_jax.models.towers import with_towers
@@ -48,7 +50,7 @@ class Stage:
         self.policy, self.optimizer = Policy(**self.config.augment), Optimizer(**self.config.optimizer)
         self.plan = Plan(**{field.name: self.config[field.name] for field in dataclasses.fields(Plan)})
         self.images_per_step = self.config.batch_size * (self.episode.images if self.kind.episodic else 1)
-        self.smallest_crop = self.policy.crop_area * self.config.method.get("crop_area", (1.0,))[0]
+        self.smallest_crop = min(self.policy.crop_area, self.config.method.get("crop_area", (1.0,))[0])
 
     def require_divisible(self, devices: int) -> None:
         if self.images_per_step % devices:
@@ -96,6 +98,14 @@ class Stage:
         except TypeError as error:
             raise UserError(f"{self.name}.method does not suit the task {config.task}: {error}.") from None
 
+    def pictures(self, task: Task, split: Split) -> dict[str, np.ndarray]:
+        """The task's own pictures of some training images."""
+        positions = self.sampler(split)(0)[: self.episode.images if self.kind.episodic else COLUMNS]
+        batch = {"images": split.images[split.rows[positions]], "labels": split.labels[positions]}
+        # Ordered, because `jit` would sort a plain dictionary by title.
+        rows = jax.jit(lambda task, batch, key: OrderedDict(task.pictures(batch, key)))(task, batch, self.key(2))
+        return {title: picture_row(images) for title, images in rows.items()}
+
 
 class Selector:
     """Scores a stage's encoder on the validation classes, and saves it whenever it is the one to keep."""
@@ -113,7 +123,7 @@ class Selector:
         if keep:
             self.best = line.get("val_accuracy", 0.0)
             if jax.process_index() == 0:
-                save_encoder(task.encoder, self.path, step=step, score=self.best)
+                save_encoder(task.encoder, self.path, {"step": step, "score": self.best})
         return line
 
     def _measure(self, encoder: Encoder) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """A study: one run for each row and repeat of a config's `sweep`, compared on the same test episodes."""
 
-import io
 import re
 from typing import Any
 
@@ -13,9 +12,10 @@ from fsl_jax.console import note
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.episodes import mean_and_interval
 from fsl_jax.fewshot.evaluation import RESULTS_FORMAT_VERSION
-from fsl_jax.files import write_json
+from fsl_jax.fewshot.evidence import EVIDENCE_FILE
+from fsl_jax.files import read_arrays, write_json
 from fsl_jax.recipe.loading import changed
-from fsl_jax.recipe.run import ACCURACIES_FILE, run
+from fsl_jax.recipe.run import run
 
 
 def variants(config: ConfigDict, changes: dict[str, Any]) -> dict[str, list[ConfigDict]]:
@@ -41,7 +41,7 @@ def run_sweep(rows: dict[str, list[ConfigDict]], workdir: epath.PathLike) -> dic
             note(f"\n{label}, run {number + 1} of {len(configs)}")
             run_folder = folder / f"{names[label]}-{number}"
             results.append(run(config, run_folder))
-            accuracies.append(np.load(io.BytesIO((run_folder / ACCURACIES_FILE).read_bytes())))
+            accuracies.append(read_arrays(run_folder / EVIDENCE_FILE)["accuracies"])
         episodes = np.stack(accuracies, 1)  # (scores, repeats, episodes)
         tested_on = [(result["data_fingerprint"], result["protocol"] | {"distortion": None}) for result in results]
         baseline = baseline or (episodes, tested_on)

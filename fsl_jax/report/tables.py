@@ -27,10 +27,10 @@ def accuracy_table(rows: Sequence[dict[str, Any]]) -> Table:
 
 
 def stage_rows(results: dict[str, Any]) -> list[dict[str, Any]]:
-    start = "untrained" if not results["init_from"] else "frozen start"
-    return [
-        stage | {"name": start if stage["name"] == "start" else f"after {stage['name']}"} for stage in results["stages"]
-    ]
+    start = "frozen" if results["init_from"] else "untrained"
+    first, *stages = results["stages"]
+    rows = [first | {"name": start}, *(stage | {"name": f"after {stage['name']}"} for stage in stages)]
+    return [*rows, {"name": f"final, against {start}", "few_shot": results.get("over_start", [])}]
 
 
 def provenance(results: dict[str, Any]) -> list[str]:

@@ -78,6 +78,11 @@ class Task(nnx.Module):
                 )
         return None
 
+    def pictures(self, batch: Batch, key: PRNGKeyArray) -> dict[str, Array]:
+        """Titled rows of images that show what the network is given for a batch."""
+        views = self.views(key, batch["images"], 2)
+        return {"Training images": batch["images"], "First view": views[::2], "Second view": views[1::2]}
+
     def training(self, key: PRNGKeyArray) -> Training:
         return Training(key, self.progress[...], self.setup.remat)
 

@@ -1,0 +1,26 @@
+"""One side of one row, in a process of its own. For each line it reads, it times a round and prints a line of JSON."""
+
+import importlib
+import json
+import resource
+import sys
+import time
+
+from benchmarks.rows import ROWS
+
+SHORTEST_ROUND = 1.0
+
+
+def main(side: str, name: str) -> None:
+    row = ROWS[name]
+    job = getattr(importlib.import_module(f"benchmarks.{side}"), row.job)(**row.settings)
+    for line in sys.stdin:
+        began, items = time.perf_counter(), job()
+        while line.strip() == "round" and time.perf_counter() - began < SHORTEST_ROUND:
+            items += job()
+        seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(json.dumps({"seconds": seconds, "rate": items / seconds, "peak_mb": peak}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,31 @@
+"""Barlow Twins on ConvNeXt-T, from scratch: 50 epochs of miniImageNet, with jigsaw and patch swap.
+
+    python -m fsl_jax.main --config=configs/barlow_mini.py --config.data.path=mini-imagenet/
+
+This is a job for an accelerator. It has not been run to its end, so there is no accuracy to expect yet.
+To see it take steps on a CPU, add --config.data.name=glyphs --config.train.batch_size=16 --config.train.steps=4.
+"""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.recipe import recipe, stage
+
+
+def get_config() -> ConfigDict:
+    config = recipe(
+        train=stage(
+            "barlow_twins",
+            steps=7500,
+            batch_size=256,
+            validate_every=750,
+            checkpoint_every=750,
+            # The rates are for 256 images: 0.2 for matrices and 0.0048 for vectors.
+            optimizer=dict(name="lars", learning_rate=0.2, vector_scale=0.024, weight_decay=1e-6, warmup=0.2),
+            augment=dict(
+                crop_area=0.2, flip=0.5, rotate=0.5, jitter=0.8, noise=0.5, cutout=0.5, jigsaw=0.25, patch_swap=0.25
+            ),
+        )
+    )
+    config.model.update(backbone="convnext", image_size=84)
+    config.data.name = "mini_imagenet"
+    return config

@@ -1,0 +1,16 @@
+"""SimCLR on Conv-4, with the schedule and augmentation of barlow_cifar_fs.
+
+    fsl-jax train --config=simclr_cifar_fs --config.data.path=cifar100/
+
+RESULT
+"""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.recipe import load_config, with_task
+
+
+def get_config() -> ConfigDict:
+    config = load_config("barlow_cifar_fs")
+    config.train = with_task(config.train, "simclr", projector=(512, 128), temperature=0.2)
+    return config

@@ -1,0 +1,17 @@
+"""SimSiam on Conv-4, with the schedule and augmentation of barlow_cifar_fs.
+
+    fsl-jax train --config=simsiam_cifar_fs --config.data.path=cifar100/
+
+RESULT
+"""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.recipe import load_config, with_task
+
+
+def get_config() -> ConfigDict:
+    config = load_config("barlow_cifar_fs")
+    config.train = with_task(config.train, "simsiam", projector=(512, 512), predictor=128)
+    config.train.optimizer.constant_for = ("predictor",)
+    return config

@@ -1,0 +1,25 @@
+"""A classifier over the training classes, on Conv-4, whose features then serve new classes.
+
+    fsl-jax train --config=supervised_cifar_fs --config.data.path=cifar100/
+
+RESULT
+"""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.recipe import recipe, stage
+
+
+def get_config() -> ConfigDict:
+    config = recipe(
+        train=stage(
+            "supervised",
+            steps=4500,
+            batch_size=128,
+            optimizer=dict(name="adamw", learning_rate=3e-3, weight_decay=0.05, warmup=0.03),
+            augment=dict(shift=4, flip=0.5),
+        )
+    )
+    config.model.update(backbone="conv4", image_size=32)
+    config.data.name = "cifar_fs"
+    return config

@@ -1,0 +1,23 @@
+"""`fsl-jax prepare`."""
+
+import argparse
+
+from fsl_jax.data.benchmarks import BENCHMARKS
+from fsl_jax.data.dataset import name_and_path, open_dataset, remember
+from fsl_jax.errors import UserError
+
+
+def command(arguments: argparse.Namespace) -> None:
+    if arguments.image_size < 1:
+        raise UserError("--image-size must be at least 1.")
+    name, path = name_and_path(arguments.name, arguments.source)
+    dataset = open_dataset(name, path, side=arguments.image_size, boxes=arguments.boxes, resplit=arguments.resplit)
+    store = dataset.store
+    print(f"Found {store.form}: {len(store.labels):,} images, {len(store.classes) * dataset.labelled} classes.")
+    print(dataset.summary())
+    print(
+        f"Stored at {store.images.shape[1]} px in {store.images.nbytes / 1e6:,.0f} MB; fingerprint {dataset.fingerprint}."
+    )
+    if name in BENCHMARKS and path:
+        remember(name, path)
+        print(f"{name} now means this copy wherever no path is given.")

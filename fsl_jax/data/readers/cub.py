@@ -1,0 +1,26 @@
+"""CUB-200-2011 as its archive unpacks, with or without the crop to each bird's bounding box."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fsl_jax.data.records import Record, Source
+
+
+def _by_id(path: Path) -> dict[str, list[str]]:
+    return {row[0]: row[1:] for row in map(str.split, path.read_text().splitlines()) if row}
+
+
+def read_cub(folder: Path, boxes: bool) -> Source | None:
+    listing, box_listing = folder / "images.txt", folder / "bounding_boxes.txt"
+    if not (listing.is_file() and box_listing.is_file()):
+        return None
+    files = {number: folder / "images" / name for number, (name,) in _by_id(listing).items()}
+
+    def records() -> Iterator[Record]:
+        rectangles = _by_id(box_listing)
+        for number, file in files.items():
+            left, top, width, height = (round(float(value)) for value in rectangles[number])
+            yield Record(file, file.parent.name, box=(left, top, left + width, top + height) if boxes else None)
+
+    form = "CUB's folders" + ", cropped to the bounding boxes" * boxes
+    return Source(form, [*map(str, (listing, box_listing, *files.values()))], records)

@@ -1,0 +1,59 @@
+"""A classifier as one ONNX file: normalisation, network, head and class names."""
+
+import json
+import os
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from fsl_jax.arrays import filled, named_arrays
+from fsl_jax.errors import UserError, needs_extra
+from fsl_jax.fewshot.classifier import FewShotClassifier
+from fsl_jax.files import write_atomically
+from fsl_jax.models.encoder import Encoder
+from fsl_jax.ops import stock_ops
+
+TOLERANCE = 1e-3
+
+
+def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float:
+    """Write the file once onnxruntime agrees with JAX on it. Returns their largest difference in probability."""
+    with needs_extra("onnx", "Export"):
+        import jax2onnx
+        import onnx
+        import onnxruntime
+
+    card, head = classifier.encoder.card, classifier.head
+    encoder = filled(Encoder.blank(card, "float32"), named_arrays(classifier.encoder), "the classifier")
+
+    def probabilities(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b classes"]:
+        pixels = images.astype(np.float32) / 255
+        return jax.nn.softmax(head.logits(encoder(pixels) + encoder(pixels[:, :, ::-1])))
+
+    shape = (card.image_size, card.image_size, 3)
+    with stock_ops(True):
+        model = jax2onnx.to_onnx(
+            probabilities,
+            [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],
+            model_name="fsl_jax_classifier",
+            input_names=["images"],
+            output_names=["probabilities"],
+        )
+    names = json.dumps(classifier.classes_.tolist(), ensure_ascii=False)
+    onnx.helper.set_model_props(model, {"classes": names, "pretrained_on": card.pretrained_on})
+    content = model.SerializeToString()
+
+    images = np.random.default_rng(0).integers(0, 256, (3, 1, 1, 3)) // 2 + np.random.default_rng(1).integers(
+        0, 128, shape
+    )
+    images = images.astype(np.uint8)
+    (exported,) = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(
+        None, {"images": images}
+    )
+    with jax.default_matmul_precision("highest"):
+        difference = float(np.abs(exported - jax.jit(probabilities)(images)).max())
+    if not difference < TOLERANCE:
+        raise UserError(f"The exported model's probabilities are off by {difference:.2g}, so it was not written.")
+    write_atomically(path, content)
+    return difference

@@ -1,0 +1,24 @@
+"""A page of predicted images, grouped by class."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from fsl_jax.data.images import decode
+from fsl_jax.report.html import write_page
+
+MOST_TILES = 2000
+SIDE = 112
+
+
+def write_contact_sheet(predictions: Iterable[tuple[str, str, float]], output: str) -> None:
+    """`predictions` holds (path, label, probability). Of too many, the least certain are shown: they need the look."""
+    by_label = defaultdict(list)
+    for path, label, probability in predictions:
+        by_label[label].append((probability, Path(path)))
+    most = max(1, MOST_TILES // max(1, len(by_label)))
+    groups = (
+        (label, len(found), [(chance, path, decode(path, SIDE)) for chance, path in sorted(found)[:most][::-1]])
+        for label, found in sorted(by_label.items())
+    )
+    write_page("contact_sheet.html", output, title="Predictions", groups=groups)

@@ -1,0 +1,134 @@
+import jax
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from fsl_jax.arrays import builder, named_arrays
+from fsl_jax.errors import UserError
+from fsl_jax.models.encoder import Card, Encoder
+from fsl_jax.models.layers import BatchNorm, Training
+from fsl_jax.models.resnet12 import drop_block
+from fsl_jax.models.storage import load_encoder, save_encoder
+from fsl_jax.models.towers import matching_blocks, with_towers
+from tests.support import normal, relative_error
+
+KEY = jax.random.key(0)
+PIXELS = np.random.default_rng(0).random((4, 16, 16, 3), np.float32)
+embed = jax.jit(Encoder.embed, static_argnums=2)
+
+
+def resnet12_parameters(widths):
+    return sum(10 * a * b + 18 * b * b + 8 * b for a, b in zip((3, *widths), widths, strict=False))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "parameters", "features", "side"),
+    [
+        ("conv4", 9 * 64 * (3 + 3 * 64) + 8 * 64, 1600, 5),
+        ("resnet12", resnet12_parameters((64, 128, 256, 512)), 512, 11),
+        ("resnet12_wide", resnet12_parameters((64, 160, 320, 640)), 640, 5),
+        # The published counts, less their 1,000-class heads.
+        ("resnet18", 11_689_512 - 513_000, 512, 3),
+        ("resnet50", 25_557_032 - 2_049_000, 2048, 3),
+        ("convnext", 28_589_128 - 769_000, 768, 2),
+    ],
+)
+def test_sizes_at_84_px(backbone, parameters, features, side):
+    encoder, images = Encoder.blank(Card(backbone, 84)), jax.ShapeDtypeStruct((2, 84, 84, 3), np.float32)
+    assert sum(array.size for array in named_arrays(encoder, nnx.Param).values()) == parameters
+    assert jax.eval_shape(Encoder.embed, encoder, images).shape == (2, features) == (2, encoder.feature_count)
+    assert jax.eval_shape(lambda tower, x: tower.feature_map(x, None), encoder.query, images).shape[1] == side
+
+
+def test_batch_norm_matches_flax():
+    ours, theirs, x = BatchNorm(3), nnx.BatchNorm(3, momentum=0.9, rngs=nnx.Rngs(0)), 2 * normal(8, 4, 4, 3) + 1
+    assert relative_error(ours(x, Training(KEY)), theirs(x)) < 1e-5
+    assert relative_error(ours(x, None), theirs(x, use_running_average=True)) < 1e-5
+
+
+def test_drop_block_drops_its_share_in_whole_squares_and_keeps_the_mean():
+    dropped = np.asarray(drop_block(KEY, np.ones((64, 11, 11, 32), np.float32), 0.1, 5))
+    zeros = (dropped == 0).sum((1, 2))
+    assert zeros.mean() / 121 == pytest.approx(0.1, abs=0.02)
+    assert zeros[zeros > 0].min() == 25 and dropped.mean() == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        Card("resnet12", 16, {"widths": (4, 4, 4), "drop_rate": 0.2, "drop_size": 2}),
+        Card("convnext", 16, {"depths": (1, 2), "widths": (8, 8), "drop_rate": 0.5}),
+    ],
+)
+def test_rematerialisation_changes_neither_gradients_nor_statistics(card):
+    encoder = Encoder(card, rngs=nnx.Rngs(0))
+
+    def loss(arrays, remat):
+        copy = builder(encoder)(arrays)
+        return (copy(PIXELS, "query", Training(KEY, 1.0, remat)) ** 3).sum(), named_arrays(copy)
+
+    plain, recomputed = (
+        jax.jit(jax.grad(loss, has_aux=True), static_argnums=1)(named_arrays(encoder), on) for on in (0, 1)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), plain, recomputed)
+    assert "remat" in str(jax.make_jaxpr(lambda arrays: loss(arrays, True))(named_arrays(encoder))).replace(
+        "checkpoint", "remat"
+    )
+
+
+def test_bfloat16_computes_near_float32_and_keeps_float32_weights():
+    card = Card("resnet18", 16, {"widths": (8, 8), "depths": (1, 1)})
+    exact, rounded = (Encoder(card, precision=kind, rngs=nnx.Rngs(0)) for kind in ("float32", "bfloat16"))
+    assert (
+        {array.dtype for array in named_arrays(rounded).values()}
+        == {embed(rounded, PIXELS).dtype}
+        == {np.dtype("float32")}
+    )
+    assert 0 < relative_error(embed(rounded, PIXELS), embed(exact, PIXELS)) < 0.05
+
+
+def test_a_saved_encoder_comes_back_whole(tmp_path):
+    encoder = Encoder(Card("conv4", 16, {"widths": (4, 4)}, trained_on=("x",)), rngs=nnx.Rngs(0))
+    save_encoder(encoder, tmp_path / "encoder.safetensors", {})
+    assert load_encoder(tmp_path).card == encoder.card
+    np.testing.assert_array_equal(embed(load_encoder(tmp_path), PIXELS), embed(encoder, PIXELS))
+
+
+def test_wrong_options_and_sizes_are_named():
+    with pytest.raises(UserError, match="Did you mean 'widths'"):
+        Encoder.blank(Card("conv4", 32, {"width": 8}))
+    with pytest.raises(UserError, match="at least 32 px"):
+        Encoder.blank(Card("convnext", 28))
+
+
+@pytest.fixture(scope="module")
+def trained_tower():
+    """A ConvNeXt whose blocks all matter, as after pretraining."""
+    encoder = Encoder(Card("convnext", 16, {"depths": (1, 2), "widths": (8, 8)}), rngs=nnx.Rngs(0))
+    return builder(encoder)(
+        {name: 0.5 * normal(*array.shape, seed=len(name)) for name, array in named_arrays(encoder).items()}
+    )
+
+
+def test_query_block_j_is_support_block_3j_plus_1():
+    assert matching_blocks(27, 9) == {j: 3 * j + 1 for j in range(9)}
+    assert matching_blocks(9, 27) == {3 * j + 1: j for j in range(9)}
+
+
+def test_a_grown_tower_equals_its_source_and_its_new_blocks_learn(trained_tower):
+    dual = with_towers(trained_tower, support_depths=(1, 4), rngs=nnx.Rngs(1))
+    np.testing.assert_allclose(embed(dual, PIXELS, "support"), embed(trained_tower, PIXELS), atol=1e-5)
+    before = arrays = named_arrays(dual)
+    gradient = jax.jit(jax.grad(lambda arrays: (builder(dual)(arrays)(PIXELS, "support") ** 3).sum()))
+    for _ in range(2):  # The first step opens the layer scales, and the second reaches what lies behind them.
+        arrays = optax.tree.add_scale(arrays, -0.1, gradient(arrays))
+    for name in ("0.gamma", "0.kernel", "2.gamma", "2.mlp.fc1.kernel"):
+        assert np.any(arrays[f"support.stages.1.blocks.{name}"] != before[f"support.stages.1.blocks.{name}"])
+    assert all(np.array_equal(arrays[name], before[name]) for name in arrays if name.startswith("query."))
+
+
+def test_pruning_undoes_growing_bit_for_bit(trained_tower):
+    grown = with_towers(trained_tower, query_depths=(3, 6), rngs=nnx.Rngs(1))
+    pruned = with_towers(grown, query_depths=(1, 2), rngs=nnx.Rngs(2))
+    jax.tree.map(np.testing.assert_array_equal, named_arrays(pruned), named_arrays(trained_tower))

@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+from jax import lax
+
+from fsl_jax import ops
+from tests.support import normal, relative_error
+
+LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+
+def assert_same_values_and_gradients(ours, oracle, *arguments):
+    def everything(function):
+        value, pull = jax.vjp(function, *arguments)
+        return value, *pull(normal(*value.shape, seed=1))
+
+    for found, expected in zip(*(jax.jit(everything, static_argnums=0)(f) for f in (ours, oracle)), strict=True):
+        assert found.shape == expected.shape
+        assert relative_error(found, expected) < 3e-5
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "stride", "padding"),
+    [
+        *[((batch, side, side, 16), 3, 1, 1) for batch, side in [(1, 84), (1, 42), (2, 21), (3, 11), (12, 5), (16, 4)]],
+        ((4, 9, 14, 16), 3, 1, 1),
+        ((2, 21, 21, 3), 3, 1, 1),
+        ((2, 2, 2, 16), 3, 1, 1),
+        ((2, 21, 20, 8), 3, 2, 1),
+        ((2, 21, 21, 3), 7, 2, 3),
+        ((2, 21, 21, 8), 1, 2, 0),
+        ((2, 21, 21, 8), 1, 1, 0),
+        ((2, 21, 23, 3), 4, 4, 0),
+    ],
+)
+def test_conv_matches_xla(shape, size, stride, padding):
+    assert_same_values_and_gradients(
+        lambda x, k: ops.conv(x, k, stride, padding),
+        lambda x, k: lax.conv_general_dilated(x, k, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=LAYOUT),
+        normal(*shape),
+        normal(size, size, shape[-1], 12),
+    )
+
+
+@pytest.mark.parametrize("sides", [(84, 84), (42, 42), (21, 21), (10, 7), (5, 5), (2, 2), (1, 1)])
+def test_depthwise_conv_matches_xla(sides):
+    assert_same_values_and_gradients(
+        ops.depthwise_conv,
+        lambda x, k: lax.conv_general_dilated(x, k, (1, 1), "SAME", dimension_numbers=LAYOUT, feature_group_count=4),
+        normal(2, *sides, 4),
+        normal(7, 7, 1, 4),
+    )
+
+
+@pytest.mark.parametrize("sides", [(8, 8), (21, 10)])
+@pytest.mark.parametrize(
+    ("pool", "size", "padding"),
+    [
+        (ops.halving_max_pool, 2, "VALID"),
+        (lambda x: ops.halving_max_pool(x, round_up=True), 2, "SAME"),
+        (ops.stem_max_pool, 3, ((0, 0), (1, 1), (1, 1), (0, 0))),
+    ],
+)
+def test_pools_match_xla(sides, pool, size, padding):
+    def oracle(x):
+        return lax.reduce_window(x, -np.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), padding)
+
+    assert_same_values_and_gradients(pool, oracle, normal(2, *sides, 4))
+    with ops.stock_ops(True):
+        np.testing.assert_array_equal(pool(normal(2, *sides, 4)), oracle(normal(2, *sides, 4)))
+
+
+def test_a_tie_passes_the_gradient_on_once():
+    assert jax.grad(lambda x: ops.halving_max_pool(x).sum())(np.ones((1, 4, 4, 1), np.float32)).sum() == 4
+
+
+def test_stock_ops_is_part_of_the_trace_cache():
+    arguments = normal(4, 8, 8, 16), normal(3, 3, 16, 16), 1, 1
+    assert "stablehlo.convolution" not in ops.conv.lower(*arguments).as_text()
+    with ops.stock_ops(True):
+        assert "stablehlo.convolution" in ops.conv.lower(*arguments).as_text()
