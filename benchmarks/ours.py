@@ -23,9 +23,9 @@ from fsl_jax.heads import HEADS
 from fsl_jax.models.encoder import Card, Encoder
 from fsl_jax.recipe import recipe, stage
 from fsl_jax.recipe.stages import Stage
-from fsl_jax.sharding import data_mesh, replicate
+from fsl_jax.sharding import data_mesh
 from fsl_jax.solvers import lasso_entry_points
-from fsl_jax.training.step import initial_state, make_step, split_arrays
+from fsl_jax.training.step import initial_state, make_step
 
 VIEWS = dict(crop_area=0.2, flip=0.5, jitter=0.8, grey=0.2)
 
@@ -37,7 +37,7 @@ def _step(settings: ConfigDict, backbone: str, size: int) -> Job:
         built.optimizer.build(settings.steps),
     )
     step, count = make_step(task, optimizer, settings.steps, mesh), built.images_per_step
-    state = replicate(initial_state(*split_arrays(task), optimizer, jax.random.key(0)), mesh)
+    state = initial_state(task, optimizer, jax.random.key(0), mesh)
     inputs = jax.device_put(
         ({"images": rows.random_images(count, size), "labels": np.zeros(count, np.int32)}, np.zeros(1, np.int32))
     )

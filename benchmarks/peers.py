@@ -40,8 +40,8 @@ def _backbone(name: str) -> nn.Module:
     if name.startswith("resnet12"):
         wide = name.endswith("wide")
         widths = (3, 64, 160, 320, 640) if wide else (3, 64, 128, 256, 512)
-        blocks = (Residual(inputs, outputs, wide or outputs < 512) for inputs, outputs in pairwise(widths))
-        return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        residuals = (Residual(inputs, outputs, wide or outputs < 512) for inputs, outputs in pairwise(widths))
+        return nn.Sequential(*residuals, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     if name == "vit":
         import transformers
 
@@ -110,7 +110,7 @@ def _view_batches(size: int, batch: int) -> Iterator[list[torch.Tensor]]:
         def __len__(self) -> int:
             return 10**7
 
-        def __getitem__(self, index: int) -> list[torch.Tensor]:
+        def __getitem__(self, index: int) -> Any:
             return transform(photos[index % batch])
 
     return iter(

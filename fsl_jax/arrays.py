@@ -23,7 +23,7 @@ def builder(module: M) -> Callable[[Mapping[str, Any]], M]:
     graph, state = nnx.split(module)
     structure = jax.tree.structure(state)
     names = list(named_arrays(module))
-    return lambda arrays: nnx.merge(graph, structure.unflatten([arrays[name] for name in names]))
+    return lambda arrays: nnx.merge(graph, jax.tree.unflatten(structure, [arrays[name] for name in names]))
 
 
 def filled(blank: M, arrays: Mapping[str, Any], origin: object) -> M:

@@ -53,15 +53,15 @@ def test_known_paths(gram, correlations, entries):
 @pytest.fixture
 def episode():
     """Three classes, and six queries whose last crop shows no class."""
-    centres, labels = normal(3, 24), np.arange(6) // 2
-    crops = centres[labels, None] + 0.4 * normal(6, 5, 24)
-    crops[:, -1] = normal(6, 24, seed=1)
-    return centres + 0.4 * normal(3, 24, seed=2), np.arange(3), crops, labels, 3
+    centres, labels = normal(3, 96), np.arange(6) // 2
+    crops = centres[labels, None] + 0.4 * normal(6, 5, 96)
+    crops[:, -1] = normal(6, 96, seed=1)
+    return centres + 0.4 * normal(3, 96, seed=2), np.arange(3), crops, labels, 3
 
 
 def test_a_crops_problem_is_the_ridge_regression_without_its_query(episode):
     support, _, crops, labels, _ = episode
-    rows = np.concatenate([support, crops.reshape(-1, 24)]).astype(float)
+    rows = np.concatenate([support, crops.reshape(-1, 96)]).astype(float)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     rows = (rows - rows.mean(0)) / np.sqrt(rows.var(0).sum())
     targets, own = np.eye(3)[[0, 1, 2, *np.repeat(labels, 5)]] - 1 / 3, np.arange(8, 13)
@@ -76,7 +76,7 @@ def test_background_crops_rank_last_whatever_their_order_or_the_features_axes(ep
     support, support_labels, crops, labels, way = episode
     doubts = np.asarray(doubts_of(*episode)[0])
     assert (doubts.argmax(1) == 4).all()
-    turn = 3 * np.linalg.qr(normal(24, 24))[0]
+    turn = 3 * np.linalg.qr(normal(96, 96))[0]
     moved = doubts_of(support @ turn, 2 - support_labels, crops[:, ::-1] @ turn, 2 - labels, way)[0]
     np.testing.assert_allclose(moved[:, ::-1], doubts, atol=1e-4)
 

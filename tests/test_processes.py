@@ -17,10 +17,12 @@ from tests.support import metrics_of, results_of, start, tiny
 CONFIG = """
 from fsl_jax.recipe import recipe, stage
 def get_config():
-    shared = dict(steps=STEPS, log_every=1, checkpoint_every=2, validate_every=8, optimizer=dict(name="sgd", learning_rate=0.002))
+    shared = dict(steps=STEPS, log_every=1, checkpoint_every=2, validate_every=8, keep="last")
+    shared["optimizer"] = dict(name="sgd", learning_rate=0.002)
+    mixing = dict(episode=dict(way=4, shot=2, queries=1), method=dict(grid=4, masked_blocks=4))
     return recipe(
-        pretrain=stage("simclr", batch_size=8, method=dict(projector=(8, 8)), augment=dict(crop_area=0.5), keep="last", **shared),
-        mix=stage("mask_mixup", batch_size=1, episode=dict(way=4, shot=2, queries=1), method=dict(grid=4, masked_blocks=4), **shared),
+        pretrain=stage("simclr", batch_size=8, method=dict(projector=(8, 8)), augment=dict(crop_area=0.5), **shared),
+        mix=stage("mask_mixup", batch_size=1, **mixing, **shared | dict(keep="best")),
     )
 """
 STEPS = 24

@@ -6,12 +6,13 @@ import optax
 import pytest
 from flax import nnx
 
+from fsl_jax.arrays import builder
 from fsl_jax.errors import UserError
 from fsl_jax.models.encoder import Card, Encoder
 from fsl_jax.recipe import recipe, stage
 from fsl_jax.recipe.dry_run import collectives
 from fsl_jax.recipe.stages import Stage
-from fsl_jax.sharding import data_mesh, replicate
+from fsl_jax.sharding import data_mesh
 from fsl_jax.training.optimizers import Optimizer
 from fsl_jax.training.step import initial_state, make_step, split_arrays
 from tests.support import normal
@@ -55,7 +56,7 @@ def one_step(card, task, settings, devices, rows=slice(None), poison=False):
     images = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), np.uint8)
     batch = {"images": images[rows], "labels": (np.arange(count, dtype=np.int32) // 4 % 4)[rows]}
     arguments = (
-        replicate(initial_state(params, buffers, optimizer, jax.random.key(0)), mesh),
+        initial_state(builder(task)(params | buffers), optimizer, jax.random.key(0), mesh),
         batch,
         np.zeros(mesh.size, np.int32),
     )

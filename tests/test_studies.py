@@ -69,7 +69,6 @@ def shrunk(name, rows):
         config.episodes.support_depths = (2,)
     if name.startswith("mask_mixup"):
         config.model.options = dict(widths=(4,))
-        del config.model.options["drop_rate"]
     return config
 
 

@@ -145,9 +145,8 @@ def test_mask_mixup_trains_from_an_earlier_run_and_is_pictured(finished, folders
     )
     cli("train", "--config", config, "--workdir", tmp_path / "run", *tiny(folders), *changes)
     assert metrics_of(tmp_path / "run")[-1]["unfinished_paths"] == 0
-    assert metrics_of(tmp_path / "run")[0]["val_accuracy"] == max(
-        line.get("val_accuracy", 0) for line in metrics_of(finished)[1:]
-    )
+    kept = next(line for line in metrics_of(finished) if line["step"] == results_of(finished)["stages"][1]["kept_step"])
+    assert metrics_of(tmp_path / "run")[0]["val_spread"] == kept["val_spread"]
     page = (tmp_path / "run" / "report.html").read_text()
     assert all(title in page for title in ("Saliency Fuse", "M-Mix", "Crop 6 by confidence, dropped"))
     both = cli("report", finished, tmp_path / "run", "--output", tmp_path / "both.html").strip()

@@ -69,7 +69,7 @@ def gaussian_blur(images: Images, sigma: Float[Array, " b"]) -> Images:
 def rotate(images: Images, degrees: Float[Array, " b"]) -> Images:
     """Turn each image anticlockwise about its centre, bilinearly. The corners that come into view are black."""
     _, height, width, channels = images.shape
-    down, across = np.mgrid[:height, :width].astype(np.float32) - np.float32([[[height - 1]], [[width - 1]]]) / 2
+    down, across = jnp.arange(height)[:, None] - (height - 1) / 2, jnp.arange(width) - (width - 1) / 2
     cos, sin = (function(jnp.deg2rad(degrees))[:, None, None] for function in (jnp.cos, jnp.sin))
     # Positions in the image with a black border one pixel wide, so that four neighbours always exist.
     rows = (cos * down + sin * across + (height + 1) / 2).clip(0, height + 0.999)

@@ -9,7 +9,7 @@ from fsl_jax.augment.geometry import Images, resample
 
 
 def _span(start: Int[Array, " b"], side: int, length: int) -> Bool[Array, "b length"]:
-    offset = np.arange(length) - start[:, None]
+    offset = jnp.arange(length) - start[:, None]
     return (offset >= 0) & (offset < side)
 
 

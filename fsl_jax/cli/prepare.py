@@ -15,9 +15,8 @@ def command(arguments: argparse.Namespace) -> None:
     store = dataset.store
     print(f"Found {store.form}: {len(store.labels):,} images, {len(store.classes) * dataset.labelled} classes.")
     print(dataset.summary())
-    print(
-        f"Stored at {store.images.shape[1]} px in {store.images.nbytes / 1e6:,.0f} MB; fingerprint {dataset.fingerprint}."
-    )
+    side, megabytes = store.images.shape[1], store.images.nbytes / 1e6
+    print(f"Stored at {side} px in {megabytes:,.0f} MB; fingerprint {dataset.fingerprint}.")
     if name in BENCHMARKS and path:
         remember(name, path)
         print(f"{name} now means this copy wherever no path is given.")

@@ -27,7 +27,7 @@ def set_up_jax(arguments: argparse.Namespace) -> None:
 
     from fsl_jax.files import cache_folder
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     if getattr(arguments, "dry_run", False):
@@ -53,7 +53,9 @@ def _join_processes(arguments: argparse.Namespace) -> None:
         # The coordinator would otherwise listen on every interface.
         settings = {"coordinator_bind_address": arguments.coordinator, "cluster_detection_method": "deactivate"}
     try:
-        jax.distributed.initialize(*by_hand, heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **settings)
+        jax.distributed.initialize(
+            by_hand[0], by_hand[1], by_hand[2], heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **settings
+        )
     except ValueError as error:
         raise UserError(
             f"No cluster could be joined ({error}). Start under srun or on a TPU slice, "

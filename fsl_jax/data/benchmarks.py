@@ -20,15 +20,15 @@ CIFAR_100 = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz", "eb9058c
 CUB = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz", "97eceeb196236b17998738112f37df78"
 IMAGENET = (
     "It is cut from ImageNet, which may not be redistributed. To get it:\n"
-    "  1. Accept the terms at https://image-net.org/challenges/LSVRC/2012/ and download the ILSVRC 2012 training images.\n"
+    "  1. Accept the terms at https://image-net.org/challenges/LSVRC/2012/ and get the 2012 training images.\n"
     "  2. Unpack them to one folder a class, as in DIR/n01532829/*.JPEG.\n"
 )
 MINI = (
     f"{IMAGENET}  3. Put train.csv, val.csv and test.csv, which choose 600 images a class, in DIR. They are at\n"
     "     https://github.com/twitter-research/meta-learning-lstm/tree/master/data/miniImagenet\n"
-    "A copy that you already hold also works: class folders, mini-imagenet-cache-*.pkl or miniImageNet_category_split_*.pickle."
+    "A copy you hold also works: class folders, mini-imagenet-cache-*.pkl or miniImageNet_category_split_*.pickle."
 )
-TIERED = f"{IMAGENET}A copy that you already hold also works: class folders, *_images_png.pkl or *_images.npz."
+TIERED = f"{IMAGENET}A copy you hold also works: class folders, *_images_png.pkl or *_images.npz."
 
 BENCHMARKS = {
     benchmark.name: benchmark

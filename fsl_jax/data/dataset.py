@@ -158,7 +158,8 @@ def _as_benchmark(store: Store, benchmark: Benchmark) -> Dataset | None:
         return None
     counts, images = [len(part.classes) for part in parts.values()], sum(map(len, parts.values()))
     if counts != list(map(len, standard.values())) or images != benchmark.images:
-        name = f"a non-standard copy of {benchmark.name} ({sum(counts)} classes; {images:,} images, not {benchmark.images:,})"
+        found = f"{sum(counts)} classes; {images:,} images, not {benchmark.images:,}"
+        name = f"a non-standard copy of {benchmark.name} ({found})"
     return Dataset(name, store, parts, how)
 
 

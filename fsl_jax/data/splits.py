@@ -82,8 +82,8 @@ def as_given(store: Store, seed: int) -> tuple[dict[str, Split], str]:
     for first, second in combinations(NAMES, 2):
         if shared := sorted(set(classes[first]) & set(classes[second])):
             raise UserError(
-                f"The {first} and {second} splits overlap in {len(shared)} classes, such as '{shared[0]}', and few-shot "
-                "accuracy needs unseen classes. Give each class to one split, or pool the images and split them "
+                f"The {first} and {second} splits overlap in {len(shared)} classes, such as '{shared[0]}', and "
+                "few-shot accuracy needs new classes. Give each class to one split, or pool the images and split them "
                 "anew with --config.data.resplit=True (--resplit in other commands)."
             )
     how = "by class, as the source gives it"

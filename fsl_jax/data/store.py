@@ -48,7 +48,7 @@ class Store:
 
 
 def _stores_of(identity: object) -> Path:
-    """The folder for all that is prepared from one source: a subfolder for each of its versions, and in it each size."""
+    """Where all that is prepared from one source lies: a folder for each of its versions, and in it each size."""
     return cache_folder() / "data" / digest([identity])
 
 

@@ -51,6 +51,13 @@ def _listed(images: Images) -> list[ImageLike]:
     return listed
 
 
+def _tuned(encoder: Encoder, image_size: int | None) -> Encoder:
+    card = encoder.card.replace(image_size=image_size or encoder.card.image_size)
+    if card.backbone == "vit":  # Worth about a point at one shot.
+        card = card.replace(options={**card.options, "patch_mean": True})
+    return encoder if card == encoder.card else encoder.rebuilt(card)
+
+
 class FewShotClassifier:
     """Embeds the examples once and fits a calibrated linear head. A prediction depends on no other query.
 
@@ -69,7 +76,7 @@ class FewShotClassifier:
     ) -> None:
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is a probability from 0 to 1, not {threshold}.")
-        self.encoder = model if isinstance(model, Encoder) else load_encoder(model, image_size=image_size)
+        self.encoder = _tuned(model if isinstance(model, Encoder) else load_encoder(model), image_size)
         self.threshold = threshold
         self._features = np.empty((0, self.encoder.feature_count), np.float32)
         self._labels: list[Any] = []
@@ -132,13 +139,16 @@ class FewShotClassifier:
                         on_unreadable(image, pixels)
                 if readable:
                     stacked = np.stack([pixels for _, pixels in readable])
-                    yield [image for image, _ in readable], embed_both_ways(self.encoder, stacked, role)
+                    yield (
+                        [image for image, _ in readable],
+                        embed_rows(self.encoder, stacked, np.arange(len(stacked)), role),
+                    )
                 bar.advance(job, len(chunk))
 
     def stream_proba(
         self, images: Images, on_unreadable: Callable[[Any, UserError], None] | None = None
     ) -> Iterator[tuple[Any, np.ndarray]]:
-        """Each image with its probabilities, in bounded memory. An unreadable one raises, or goes to `on_unreadable`."""
+        """Each image with its probabilities, in bounded memory. Unreadable ones raise, or go to `on_unreadable`."""
         head = self.head
         for chunk, features in self._embed(_listed(images), "query", on_unreadable):
             yield from zip(chunk, head.probabilities(features), strict=True)
@@ -197,9 +207,3 @@ class FewShotClassifier:
         classifier._head = LinearHead(*(notes[field] for field in LinearHead._fields))
         classifier.classes_ = np.unique(notes["labels"])
         return classifier
-
-
-def embed_both_ways(encoder: Encoder, pixels: np.ndarray, role: Role) -> np.ndarray:
-    """The sum of each image's features and its mirror image's."""
-    both = np.stack([pixels, pixels[:, :, ::-1]], 1).reshape(-1, *pixels.shape[1:])
-    return embed_rows(encoder, both, np.arange(len(both)), role).reshape(len(pixels), 2, -1).sum(1)

@@ -9,7 +9,7 @@ from fsl_jax.augment import resize
 from fsl_jax.data.splits import Split
 from fsl_jax.fewshot.embedding import Features
 from fsl_jax.fewshot.episodes import Score
-from fsl_jax.models.encoder import Encoder
+from fsl_jax.models.encoder import Encoder, Role
 from fsl_jax.vectors import unit
 
 EVIDENCE_FILE = "evidence.npz"
@@ -37,12 +37,12 @@ def picture_row(images: np.ndarray | Array) -> np.ndarray:
 @jax.jit
 def correspondence(encoder: Encoder, supports: Array, queries: Array) -> Float[Array, "b h w"]:
     """Mask Mixup paper, Figure 3: the cosine between a support's pooled map and each position of a query's."""
-    support_map, query_map = (
-        encoder.tower(role)
-        .feature_map(encoder.normalise(resize(images, encoder.card.image_size)), None)
-        .astype("float32")  # type: ignore[arg-type]
-        for role, images in (("support", supports), ("query", queries))
-    )
+
+    def feature_map(images: Array, role: Role) -> Array:
+        pixels = encoder.normalise(resize(images, encoder.card.image_size))
+        return encoder.tower(role).feature_map(pixels, None).astype("float32")
+
+    support_map, query_map = feature_map(supports, "support"), feature_map(queries, "query")
     return (unit(query_map) * unit(support_map.mean((1, 2), keepdims=True))).sum(-1)
 
 

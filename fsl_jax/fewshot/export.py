@@ -7,11 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from fsl_jax.arrays import filled, named_arrays
 from fsl_jax.errors import UserError, needs_extra
 from fsl_jax.fewshot.classifier import FewShotClassifier
 from fsl_jax.files import write_atomically
-from fsl_jax.models.encoder import Encoder
 from fsl_jax.ops import stock_ops
 
 TOLERANCE = 1e-3
@@ -25,11 +23,10 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
         import onnxruntime
 
     card, head = classifier.encoder.card, classifier.head
-    encoder = filled(Encoder.blank(card, "float32"), named_arrays(classifier.encoder), "the classifier")
+    encoder = classifier.encoder.rebuilt(card, "float32")
 
     def probabilities(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b classes"]:
-        pixels = images.astype(np.float32) / 255
-        return jax.nn.softmax(head.logits(encoder(pixels) + encoder(pixels[:, :, ::-1])))
+        return jax.nn.softmax(head.logits(encoder(images.astype(np.float32) / 255)))
 
     shape = (card.image_size, card.image_size, 3)
     with stock_ops(True):

@@ -9,8 +9,10 @@ from jaxtyping import Array, Float
 
 from fsl_jax.vectors import matmul, unit
 
-Support, Targets = Float[Array, "s d"], Float[Array, "s way"]
-Queries, Logits = Float[Array, "q d"], Float[Array, "q way"]
+Support = Float[Array, "s d"]
+Targets = Float[Array, "s way"]
+Queries = Float[Array, "q d"]
+Logits = Float[Array, "q way"]
 
 
 def class_means(features: Support, weights: Targets) -> Float[Array, "way d"]:

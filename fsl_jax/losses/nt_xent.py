@@ -38,7 +38,7 @@ def _log_partitions(z: Array, temperature: float) -> Float[Array, " n"]:
         return (peak, total[1] * jnp.exp(total[0] - peak) + jnp.exp(scores - peak[:, None]).sum(1)), None
 
     empty = jnp.full_like(z[:, 0], -1 / temperature), jnp.zeros_like(z[:, 0])
-    (peak, total), _ = jax.lax.scan(add_block, empty, (_blocks(z), np.arange(0, len(z), BLOCK)))
+    (peak, total), _ = jax.lax.scan(add_block, empty, (_blocks(z), jnp.arange(0, len(z), BLOCK)))
     return peak + jnp.log(total)
 
 
@@ -62,7 +62,7 @@ def _backward(temperature: float, saved: tuple[Array, Array], gradient: Array) -
         weights = jnp.exp(scores - partitions[:, None]) + jnp.exp(scores - column_partitions)
         return total + matmul(weights, columns), None
 
-    blocks = _blocks(z), np.arange(0, len(z), BLOCK), _blocks(partitions)
+    blocks = _blocks(z), jnp.arange(0, len(z), BLOCK), _blocks(partitions)
     return (jax.lax.scan(add_block, jnp.zeros_like(z), blocks)[0] * (gradient / (temperature * len(z))),)
 
 

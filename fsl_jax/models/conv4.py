@@ -33,4 +33,4 @@ class Conv4(Backbone):
         return run_blocks(self.blocks, x, training)
 
     def __call__(self, x: Array, training: Training | None = None) -> Array:
-        return self.feature_map(x, training).reshape(len(x), -1).astype(jnp.float32)
+        return self.feature_map(x, training).reshape(x.shape[0], -1).astype(jnp.float32)

@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
+from fsl_jax.arrays import filled, named_arrays
 from fsl_jax.augment import resize
 from fsl_jax.errors import UserError, look_up, suggestion
 from fsl_jax.models.conv4 import Conv4
@@ -83,7 +84,8 @@ def compute_dtype(precision: str = "auto") -> str:
 
 class Encoder(nnx.Module):
     def __init__(self, card: Card, *, precision: str = "auto", rngs: nnx.Rngs) -> None:
-        build = partial(look_up(BACKBONES, card.backbone, "backbone")[0], **card.all_options(), rngs=rngs)
+        kind: Any = look_up(BACKBONES, card.backbone, "backbone")[0]
+        build = partial(kind, **card.all_options(), rngs=rngs)
         self.card = card
         self.dtype = compute_dtype(precision)
         self.query = build()
@@ -98,6 +100,10 @@ class Encoder(nnx.Module):
     def blank(cls, card: Card, precision: str = "auto") -> "Encoder":
         """An encoder with shapes in place of arrays."""
         return nnx.eval_shape(lambda: cls(card, precision=precision, rngs=nnx.Rngs(0)))
+
+    def rebuilt(self, card: Card, precision: str | None = None) -> "Encoder":
+        """The same weights under another card or precision."""
+        return filled(Encoder.blank(card, precision or self.dtype), named_arrays(self), "the model")
 
     @property
     def feature_count(self) -> int:

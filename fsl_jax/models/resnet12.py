@@ -25,6 +25,10 @@ def drop_block(key: PRNGKeyArray, x: Float[Array, "b h w c"], rate: Array | floa
     return x * (kept / jnp.maximum(kept.mean(), 1e-6)).astype(x.dtype)
 
 
+def _activate(x: Array) -> Array:
+    return jax.nn.leaky_relu(x, negative_slope=0.1)
+
+
 class Block(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, *, pool: bool, round_up: bool, drop_rate: float, drop_size: int, rngs: nnx.Rngs
@@ -36,9 +40,9 @@ class Block(nnx.Module):
     def __call__(self, x: Array, training: Training | None) -> Array:
         branch = self.layers[0](x, training)
         for layer in self.layers[1:]:
-            branch = layer(jax.nn.leaky_relu(branch, 0.1), training)
+            branch = layer(_activate(branch), training)
         x = branch + self.shortcut(x, training)
-        x = jax.nn.leaky_relu(ops.halving_max_pool(x, self.round_up) if self.pool else x, 0.1)
+        x = _activate(ops.halving_max_pool(x, self.round_up) if self.pool else x)
         if training is None or self.drop_rate == 0:
             return x
         ramp = training.progress if self.drop_size > 1 else 1.0

@@ -46,7 +46,7 @@ def with_towers(
     if not isinstance(encoder.query, ConvNeXt):
         raise UserError(f"Towers of other depths need a ConvNeXt, but the model is a {card.backbone}.")
     depths = {"query": tuple(query_depths or card.all_options()["depths"]), "support": tuple(support_depths)}
-    arrays = {}
+    arrays: Arrays = {}
     for role in ("query", "support") if support_depths else ("query",):
         if len(depths[role]) != len(encoder.query.stages) or min(depths[role]) < 1:
             raise UserError(f"{role}_depths needs {len(encoder.query.stages)} positive numbers, not {depths[role]}.")

@@ -44,17 +44,31 @@ class Block(nnx.Module):
 
 
 class ViT(Backbone):
-    """The features are the class token. `grid` is the side of the stored position table, in patches."""
+    """The features are the class token, followed with `patch_mean` by the mean of the patch tokens.
+
+    `grid` is the side of the stored position table, in patches.
+    """
 
     def __init__(
-        self, *, width: int = 384, depth: int = 12, heads: int = 6, patch: int = 14, grid: int = 37, rngs: nnx.Rngs
+        self,
+        *,
+        width: int = 384,
+        depth: int = 12,
+        heads: int = 6,
+        patch: int = 14,
+        grid: int = 37,
+        patch_mean: bool = False,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.width, self.smallest_input, self.grid = width, patch, grid
+        self.width, self.smallest_input, self.grid, self.patch_mean = width, patch, grid, patch_mean
         self.stem = Conv(3, width, patch, stride=patch, bias=True, std=0.02, rngs=rngs)
         self.class_token = normal(rngs, (1, 1, width), 0.02)
         self.positions = normal(rngs, (1, 1 + grid * grid, width), 0.02)
         self.blocks = nnx.List(Block(width, heads, rngs=rngs) for _ in range(depth))
         self.norm = LayerNorm(width)
+
+    def feature_count(self, image_size: int) -> int:
+        return self.width * (1 + self.patch_mean)
 
     def _tokens(self, x: Array, training: Training | None) -> Float[Array, "b tokens width"]:
         patches = self.stem(x)
@@ -71,4 +85,5 @@ class ViT(Backbone):
         return self.norm(self._tokens(x, training)[:, 1:]).reshape(len(x), rows, -1, self.width)
 
     def __call__(self, x: Array, training: Training | None = None) -> Array:
-        return self.norm(self._tokens(x, training)[:, 0].astype(jnp.float32))
+        tokens = self.norm(self._tokens(x, training).astype(jnp.float32))
+        return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(1)], 1) if self.patch_mean else tokens[:, 0]

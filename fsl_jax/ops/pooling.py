@@ -5,22 +5,20 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
 
 from fsl_jax.ops.backend import use_cpu_paths
 
 
-def _stock_pool(x: Array, size: int) -> Array:
-    return lax.reduce_window(x, -np.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), "VALID")
-
-
 @partial(jax.jit, static_argnames="round_up")
 def halving_max_pool(x: Float[Array, "b h w c"], round_up: bool = False) -> Float[Array, "b h2 w2 c"]:
     """2×2 windows at stride 2. An odd last row or column is dropped, or kept with `round_up`."""
+    if not use_cpu_paths():
+        return nnx.max_pool(x, window_shape=(2, 2), strides=(2, 2), padding="SAME" if round_up else "VALID")
     spare = [(0, length % 2 if round_up else -(length % 2), 0) for length in x.shape[1:3]]
-    x = lax.pad(x, np.array(-np.inf, x.dtype), [(0, 0, 0), *spare, (0, 0, 0)])
-    return _pool_quads(x) if use_cpu_paths() else _stock_pool(x, 2)
+    return _pool_quads(lax.pad(x, np.array(-np.inf, x.dtype), [(0, 0, 0), *spare, (0, 0, 0)]))
 
 
 def _corners(x: Array) -> list[Array]:
@@ -54,7 +52,7 @@ def stem_max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b h2 w2 c"]:
     """3×3 windows at stride 2, padded by one: the pool of an ImageNet ResNet's stem."""
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-np.inf)
     if not use_cpu_paths():
-        return _stock_pool(x, 3)
+        return nnx.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding="VALID")
     for axis in (1, 2):
         x = reduce(jnp.maximum, [lax.slice_in_dim(x, start, x.shape[axis] - 2 + start, 2, axis) for start in range(3)])
     return x

@@ -18,7 +18,7 @@ from fsl_jax.recipe.loading import changed
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.sharding import data_mesh
 from fsl_jax.tasks import Task
-from fsl_jax.training.step import initial_state, make_step, split_arrays
+from fsl_jax.training.step import make_step, state_shapes
 
 # Only a supervised classifier's size depends on it, and a dry run opens no data.
 ASSUMED_CLASSES = 64
@@ -41,7 +41,7 @@ def planned_tasks(config: ConfigDict, devices: int) -> list[tuple[Stage, Task, i
 def abstract_step(stage: Stage, task: Task, side: int, mesh: Mesh | AbstractMesh) -> tuple[Any, tuple]:
     """The stage's jitted step and the shapes of its arguments. Trace it under `stock_ops` for an accelerator."""
     optimizer, count = stage.optimizer.build(stage.plan.steps), stage.images_per_step
-    state = jax.eval_shape(lambda arrays: initial_state(*arrays, optimizer, stage.key(1)), split_arrays(task))
+    state = state_shapes(task, optimizer)
     batch = {
         "images": jax.ShapeDtypeStruct((count, side, side, 3), np.uint8),
         "labels": jax.ShapeDtypeStruct((count,), np.int32),
@@ -74,6 +74,7 @@ def dry_run(config: ConfigDict, devices: int) -> str:
         for kind, _, size in collectives(compiled.as_text()):
             traffic[kind] += size
         memory = compiled.memory_analysis()
+        moved = ", ".join(f"{kind} {size / 1e6:.1f} MB" for kind, size in traffic.items())
         lines += [
             f"{stage.name}: {stage.config.task}, {stage.plan.steps:,} steps of {stage.images_per_step:,} images, "
             f"{stage.images_per_step // devices:,} on each of {devices} devices",
@@ -82,7 +83,7 @@ def dry_run(config: ConfigDict, devices: int) -> str:
             + " (a loop over micro-batches is counted once)" * (stage.config.micro_batches > 1),
             f"  memory a device    {memory.argument_size_in_bytes / 1e9:.2f} GB of state and batch, "
             f"{memory.temp_size_in_bytes / 1e9:.2f} GB of working memory",
-            f"  collectives a step {', '.join(f'{kind} {size / 1e6:.1f} MB' for kind, size in traffic.items()) or 'none'}",
+            f"  collectives a step {moved or 'none'}",
         ]
     note = (
         "Memory and collectives are a device's, as XLA compiles for CPUs in float32. bfloat16 halves the activations."

@@ -79,7 +79,9 @@ def embedding(features: np.ndarray, labels: np.ndarray, classes: Sequence[str]) 
     )
     points, figure = tsne.fit_transform(features), Figure((5, 5))
     axes = figure.subplots(subplot_kw={"xticks": [], "yticks": []})
-    handles = [axes.scatter(*points[labels == label].T, s=10) for label in np.unique(labels)]
+    handles = [
+        axes.scatter(points[labels == label, 0], points[labels == label, 1], s=10) for label in np.unique(labels)
+    ]
     axes.legend(handles, [classes[label] for label in np.unique(labels)], fontsize="small", bbox_to_anchor=(1, 1))
     return _finish(figure)
 

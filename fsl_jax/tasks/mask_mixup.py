@@ -1,4 +1,4 @@
-"""The Mask Mixup Model: a base-class classifier and an episodic contrastive loss, on mixed supports and ranked crops."""
+"""The Mask Mixup Model: a classifier and an episodic contrastive loss, on mixed supports and ranked crops."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -133,9 +133,9 @@ class MaskMixup(Supervised):
         rank = partial(crop_doubts, way=shape.way, ridge=self.ridge)
         return jax.vmap(rank, (0, None, 0, None))(
             support.reshape(len(crops), -1, crops.shape[-1]),
-            np.repeat(np.arange(shape.way), shape.shot),
+            jnp.arange(shape.way * shape.shot) // shape.shot,
             crops.reshape(len(crops), -1, self.crops, crops.shape[-1]),
-            shape.query_labels,
+            jnp.asarray(shape.query_labels),
         )
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
@@ -149,7 +149,7 @@ class MaskMixup(Supervised):
         query_loss, metrics = cross_entropy(self.classifier(features["queries"]), query_labels)
 
         anchors = features["crops" if self.crop_selection else "queries"]
-        positive = np.kron(np.eye(shape.way), np.ones((anchors.shape[1] // shape.way, shape.shot))).astype(bool)
+        positive = jnp.kron(np.eye(shape.way), np.ones((anchors.shape[1] // shape.way, shape.shot))).astype(bool)
         contrast = partial(episodic_info_nce, positive=positive, scale=self.scale)
         losses, kept = jax.vmap(contrast)(features["mixed" if self.m_mix else "support"], anchors), None
         if self.crop_selection:

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
+from jax.sharding import Mesh
 
+from fsl_jax.sharding import replicated
 from fsl_jax.training.step import State
 
 
@@ -35,8 +37,8 @@ class Checkpoints:
     def save(self, step: int, state: State) -> None:
         self._manager.save(step, args=ocp.args.StandardSave(_by_name(state)), force=True)
 
-    def restore(self, like: State) -> State:
-        """The latest state, with the shapes and shardings of `like`."""
-        targets = _by_name(like)
+    def restore(self, like: State, mesh: Mesh) -> State:
+        """The latest state, on `mesh`, however many devices saved it."""
+        targets = {name: shape.update(sharding=replicated(mesh)) for name, shape in _by_name(like).items()}
         restored = self._manager.restore(self.latest_step(), args=ocp.args.StandardRestore(targets))
-        return jax.tree.structure(like).unflatten([restored[name] for name in targets])
+        return jax.tree.unflatten(jax.tree.structure(like), [restored[name] for name in targets])

@@ -17,13 +17,12 @@ from fsl_jax.arrays import builder
 from fsl_jax.console import note, progress_bar, stderr
 from fsl_jax.data.feed import Batch
 from fsl_jax.errors import Interrupted, UserError
-from fsl_jax.sharding import replicate, replicated
 from fsl_jax.tasks.base import Metrics, Task
 from fsl_jax.training.checkpoints import Checkpoints
 from fsl_jax.training.interruption import stop_flags
 from fsl_jax.training.metrics import MetricsLog
 from fsl_jax.training.optimizers import Optimizer
-from fsl_jax.training.step import State, initial_state, make_step, split_arrays
+from fsl_jax.training.step import initial_state, make_step, state_shapes
 
 MOST_SKIPPED_IN_A_ROW = 10
 # The host looks at a step's outcome only when this many later ones are queued, so the devices never wait for it.
@@ -59,19 +58,6 @@ class Window:
         return means | {name: round(value, 4) for name, value in speed.items()}
 
 
-def _starting_state(task: Task, optimizer: Any, key: PRNGKeyArray, checkpoints: Checkpoints, mesh: Mesh) -> State:
-    def start(*arrays: Any) -> State:
-        return initial_state(*arrays[:2], optimizer, arrays[2])
-
-    shapes = jax.eval_shape(start, *split_arrays(task), key)
-    if checkpoints.latest_step():
-        return checkpoints.restore(jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), shapes))
-    # Every optimiser here starts from zeros, which the host makes far sooner than XLA compiles a program for them.
-    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    params, buffers = split_arrays(task)
-    return replicate(state._replace(params=params, buffers=buffers, key=jax.random.key_data(key)), mesh)
-
-
 def train(
     task: Task,
     optimizer: Optimizer,
@@ -90,12 +76,14 @@ def train(
     take_step, rate = make_step(task, transformation, plan.steps, mesh), jax.jit(optimizer.schedule(plan.steps))
     with stop_flags(mesh) as stop, Checkpoints(folder / "checkpoints") as checkpoints, ExitStack() as stack:
         first = checkpoints.latest_step()
-        state = _starting_state(task, transformation, key, checkpoints, mesh)
         stack.enter_context(closing(log)).resume_after(first)
         if first:
             note(f"Resuming {log.stage} from step {first:,}")
-        elif validate_first and (line := validate(task, 0)):
-            _report(log, task, 0, plan, line)
+            state = checkpoints.restore(state_shapes(task, transformation), mesh)
+        else:
+            state = initial_state(task, transformation, key, mesh)
+            if validate_first and (line := validate(task, 0)):
+                _report(log, task, 0, plan, line)
         batches = stack.enter_context(closing(feed(range(first, plan.steps))))
         bar, profiler = stack.enter_context(progress_bar()), stack.enter_context(ExitStack())
         job = bar.add_task(log.stage, total=plan.steps, completed=first, status="compiling")
@@ -121,7 +109,7 @@ def train(
                 skipped_in_a_row = int(state.skipped_in_a_row)
             if skipped_in_a_row >= min(MOST_SKIPPED_IN_A_ROW, plan.steps):
                 raise UserError(
-                    f"Training diverged: the loss or its gradient was not finite for {skipped_in_a_row} steps in a row, "
+                    f"Training diverged: the loss or gradient was not finite for {skipped_in_a_row} steps in a row, "
                     f"near step {step:,}. The last good checkpoint is kept. Lower the learning rate, or set "
                     "optimizer.warmup or optimizer.clip_norm."
                 )

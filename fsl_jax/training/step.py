@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fsl_jax.arrays import Arrays, builder, named_arrays
 from fsl_jax.data.feed import Batch
-from fsl_jax.sharding import by_rows, replicated
+from fsl_jax.sharding import by_rows, replicate, replicated
 from fsl_jax.tasks.base import Metrics, Task
 
 
@@ -32,9 +32,19 @@ def split_arrays(task: Task) -> tuple[Arrays, Arrays]:
     return params, {name: array for name, array in named_arrays(task).items() if name not in params}
 
 
-def initial_state(params: Arrays, buffers: Arrays, optimizer: optax.GradientTransformation, key: PRNGKeyArray) -> State:
-    zero = np.zeros((), np.int32)
-    return State(params, buffers, optimizer.init(params), jax.random.key_data(key), zero, zero, zero)  # type: ignore[arg-type]
+def state_shapes(task: Task, optimizer: optax.GradientTransformation) -> State:
+    def state(params: Arrays, buffers: Arrays) -> State:
+        zero = jnp.zeros((), jnp.int32)
+        return State(params, buffers, optimizer.init(params), jax.random.key_data(jax.random.key(0)), zero, zero, zero)
+
+    return jax.eval_shape(state, *split_arrays(task))
+
+
+def initial_state(task: Task, optimizer: optax.GradientTransformation, key: PRNGKeyArray, mesh: Mesh) -> State:
+    # Every optimiser here starts from zeros, which the host makes far sooner than XLA compiles a program for them.
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state_shapes(task, optimizer))
+    params, buffers = split_arrays(task)
+    return replicate(zeros._replace(params=params, buffers=buffers, key=jax.random.key_data(key)), mesh)
 
 
 def make_step(

@@ -21,7 +21,7 @@ def require_not_web_page(path: Path, origin: str = "") -> None:
         start = file.read(512).lower()
     if b"<html" in start or b"<!doctype html" in start:
         raise UserError(
-            f"{origin or path} is a saved HTML page, not data. The link probably led to a sign-in or confirmation page: "
+            f"{origin or path} is a saved HTML page, not data. The link probably led to a sign-in page: "
             "download the file in a browser."
         )
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 
 from fsl_jax.data.images import list_files
@@ -17,7 +18,7 @@ def class_folders(files: list[str], root: str | os.PathLike) -> Callable[[str], 
     prefix = os.path.join(root, "")
     folders = {folder: Path(folder[len(prefix) :]).parts for folder in set(map(os.path.dirname, files))}
     # A wrapper, such as cifar100/ or images/, holds nothing but the real tree.
-    depth = len(os.path.commonprefix(list(folders.values())))  # type: ignore[arg-type]
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False))))
     tops = {parts[depth] for parts in folders.values() if len(parts) > depth}
     # One class may well be called "base" or "test", so it takes a training folder of folders to make splits.
     nested = {split_called(parts[depth]) for parts in folders.values() if len(parts) > depth + 1}

@@ -1,4 +1,4 @@
-"""The array files in which the few-shot benchmarks circulate: Gidaris's, Ren's and MetaOptNet's, and CIFAR-100's own."""
+"""The array files in which benchmarks circulate: Gidaris's, Ren's and MetaOptNet's, and CIFAR-100's own."""
 
 import pickle
 import re
