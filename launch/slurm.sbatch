@@ -5,6 +5,8 @@
 #
 # Keep the two per-node numbers equal. Do not use --gpus-per-task: every task must see all of its node's GPUs, from
 # which JAX takes the one numbered SLURM_LOCALID. DIR must be on storage that all nodes share.
+# JAX finds the tasks by itself, and its coordinator then listens on every interface of the first node.
+# To choose the one address that it listens on, export COORDINATOR=HOST:PORT.
 # `bash launch/slurm.sbatch --print ...` shows the command and runs nothing.
 #
 #SBATCH --job-name=fsl-jax
@@ -20,7 +22,13 @@ if [[ $# -eq 0 ]]; then
   echo "Usage: sbatch [SLURM OPTIONS] slurm.sbatch COMMAND [FLAGS...]" >&2
   exit 2
 fi
-command=(srun fsl-jax "$@" --distributed)
+if [[ -n ${COORDINATOR:-} ]]; then
+  # shellcheck disable=SC2016 # Each task expands its own variables.
+  command=(srun bash -c 'JAX_LOCAL_DEVICE_IDS=$SLURM_LOCALID exec fsl-jax "$@" --coordinator="$COORDINATOR" \
+    --processes="$SLURM_NTASKS" --process-id="$SLURM_PROCID"' fsl-jax "$@")
+else
+  command=(srun fsl-jax "$@" --distributed)
+fi
 if $print; then
   printf '%q ' "${command[@]}"
   echo

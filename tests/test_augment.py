@@ -25,6 +25,12 @@ def test_crop_and_resize_match_pillow(size):
     np.testing.assert_allclose(augment.resize(IMAGES[:1], size)[0, ..., 0], whole, atol=1e-5)
 
 
+def test_bytes_are_resized_to_pillows_own_bytes():
+    image = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    expected = np.asarray(Image.fromarray(image).resize((56, 56), Image.Resampling.BICUBIC))
+    assert (np.abs(255 * augment.resize(image[None], 56)[0] - expected) < 1e-3).mean() > 0.99
+
+
 def test_random_boxes_fit_and_have_the_area_and_aspect_asked_for():
     top, left, height, width = np.asarray(augment.random_boxes(KEY, 2000, (0.2, 1.0))).T
     assert min(top.min(), left.min()) > -1e-6 and max((top + height).max(), (left + width).max()) < 1 + 1e-6

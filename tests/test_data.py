@@ -15,7 +15,7 @@ from fsl_jax.data import glyphs
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.dataset import open_dataset
 from fsl_jax.data.feed import batches
-from fsl_jax.data.images import decode, decoder_pool
+from fsl_jax.data.images import decode
 from fsl_jax.data.records import Record, Source
 from fsl_jax.data.samplers import EpisodeShape, choose_distinct, episode_sampler, shuffled_sampler
 from fsl_jax.data.splits import with_fold_held_out
@@ -31,8 +31,7 @@ SCENE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.
 
 def encoded(image, kind, **options):
     content = io.BytesIO()
-    with decoder_pool():
-        image.save(content, kind, **options)
+    image.save(content, kind, **options)
     return content.getvalue()
 
 

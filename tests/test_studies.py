@@ -25,6 +25,7 @@ PRETRAIN = dict(
 )
 MASK_MIXUP = dict(
     model__backbone="conv4",
+    model__options__widths=(4,),
     model__image_size=12,
     train__steps=1,
     train__batch_size=1,
@@ -67,8 +68,6 @@ def shrunk(name, rows):
     ]
     if "episodes" in config:
         config.episodes.support_depths = (2,)
-    if name.startswith("mask_mixup"):
-        config.model.options = dict(widths=(4,))
     return config
 
 

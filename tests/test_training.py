@@ -197,6 +197,13 @@ def test_a_report_is_self_contained_and_keeps_class_names_as_text(finished, cli,
     )
 
 
+def test_another_task_or_backbone_brings_its_own_options():
+    changes = {"pretrain.method.temperature": "0.5", "pretrain.task": "simclr", "model.backbone": "convnext"}
+    config = changed(load_config("quickstart"), changes | {"episodes.task": "supervised"})
+    assert config.pretrain.method.to_dict() == {"projector": (2048, 2048, 128), "temperature": 0.5}
+    assert (config.pretrain.steps, config.model.options.to_dict(), "episode" in config.episodes) == (300, {}, False)
+
+
 def test_values_are_parsed_to_their_keys_types():
     changes = {
         "train.steps": "1e3",

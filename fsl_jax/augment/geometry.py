@@ -40,8 +40,16 @@ def crop(images: Images, boxes: Float[Array, "b 4"], size: int) -> Images:
 
 def resize(images: Array, size: int) -> Images:
     """Images in bytes or in [0, 1], as floats at `size` × `size`."""
-    shape = (len(images), size, size, images.shape[-1])
-    return jax.image.resize(to_unit_range(images), shape, "bicubic").clip(0, 1)
+    pixels = to_unit_range(images)
+    for axis in (2, 1):
+        if pixels.shape[axis] != size:
+            pixels = jax.image.resize(pixels, (*pixels.shape[:axis], size, *pixels.shape[axis + 1 :]), "bicubic").clip(
+                0, 1
+            )
+            # Bytes are rounded after each pass, as Pillow does. Pretrained networks have only seen such images, and
+            # ConvNeXt-T loses over a point on smoother ones.
+            pixels = jnp.round(255 * pixels) / 255 if images.dtype == jnp.uint8 else pixels
+    return pixels
 
 
 def random_boxes(key: PRNGKeyArray, count: int, area: tuple[float, float]) -> Float[Array, "count 4"]:

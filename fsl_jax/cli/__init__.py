@@ -16,7 +16,8 @@ def execute(argv: Sequence[str]) -> int:
     """Run a command in this process, and return its exit status."""
     try:
         arguments = parse(argv)
-        set_up_jax(arguments)
+        if arguments.command != "prepare":
+            set_up_jax(arguments)
         importlib.import_module(f"fsl_jax.cli.{arguments.command}").command(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
@@ -33,4 +34,5 @@ def execute(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> None:
     restart_with_huge_pages()
+    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]  # A file's name may be any bytes.
     leave(execute(sys.argv[1:] if argv is None else argv))

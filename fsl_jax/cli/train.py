@@ -25,7 +25,7 @@ def command(arguments: argparse.Namespace) -> None:
         rows, results, compared_with = study["rows"], study["last_run"], "first row"
     else:
         results = run(config, workdir)
-        rows, compared_with = stage_rows(results), "row above"
+        rows, compared_with = stage_rows(results), "stage before"
     if jax.process_index() > 0:
         return
     if results["few_shot"]:

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -41,7 +42,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES, depth: int = 64) -> list[str]:
+def walk_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES, depth: int = 64) -> Iterator[str]:
     """The files under `folder` with these suffixes in any letter case, sorted. Links are followed, but not in loops."""
 
     def walk(folder: str, above: frozenset[str]) -> Iterator[str]:
@@ -56,7 +57,11 @@ def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES, 
             elif entry.name.lower().endswith(suffixes):
                 yield entry.path
 
-    return list(walk(os.fspath(folder), frozenset()))
+    return walk(os.fspath(folder), frozenset())
+
+
+def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...] = SUFFIXES, depth: int = 64) -> list[str]:
+    return list(walk_files(folder, suffixes, depth))
 
 
 def image_files(path: str | os.PathLike) -> list[str]:
@@ -69,8 +74,14 @@ def image_files(path: str | os.PathLike) -> list[str]:
     return files
 
 
+@cache
+def _register_heif() -> None:
+    pi_heif.register_heif_opener()
+
+
 def open_image(image: ImageLike, side: int | None = None) -> Image.Image:
     """An upright RGB image. Given the `side` that will be needed, a JPEG is decoded no larger than that calls for."""
+    _register_heif()
     try:
         if isinstance(image, np.ndarray):
             return _to_rgb(Image.fromarray(_as_bytes(image)))
@@ -125,5 +136,4 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def decoder_pool() -> ThreadPoolExecutor:
     """A thread for each core: Pillow releases the interpreter's lock while it decodes and resizes."""
-    pi_heif.register_heif_opener()
     return ThreadPoolExecutor(os.cpu_count())

@@ -1,7 +1,7 @@
 """The one stream that every reader yields."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from fsl_jax.data.images import ImageLike
@@ -26,7 +26,7 @@ class Source(NamedTuple):
     """A dataset as a reader found it. A change to one of its `files` outdates what was prepared from it."""
 
     form: str
-    files: Sequence[str]
+    files: Iterable[str]  # Read once.
     records: Callable[[], Iterator[Record]]
     classes: frozenset[str] = frozenset()  # Where they are known without reading the records.
 

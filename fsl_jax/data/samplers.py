@@ -3,13 +3,15 @@
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import jax
 import numpy as np
 
+if TYPE_CHECKING:  # Preparing data needs no JAX.
+    import jax
+
 Sampler = Callable[[int], np.ndarray]
-A = TypeVar("A", np.ndarray, jax.Array)
+A = TypeVar("A", np.ndarray, "jax.Array")
 
 
 @dataclasses.dataclass(frozen=True)

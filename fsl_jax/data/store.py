@@ -72,11 +72,8 @@ def prepared(source: Source, identity: object, side: int) -> Store:
         note(f"Preparing {source.form} in {home}")
         partial_folder = version / "partial"
         try:
-            with decoder_pool():
-                own_side = max(
-                    (min(open_image(r.image, side).size) for r in islice(source.records(), 64)), default=side
-                )
-            if own_side >= side or not _write(source, partial_folder, own_side, must_hold_all=True):
+            own_side = _own_side(source, side)
+            if own_side == side or not _write(source, partial_folder, own_side, must_hold_all=True):
                 own_side = side
                 _write(source, partial_folder, side, must_hold_all=False)
             folder = partial_folder.rename(version / str(own_side))
@@ -96,6 +93,15 @@ def prepared_earlier(identity: object, side: int, location: str) -> Store:
     raise UserError(f"{location} is gone, and was not prepared at {side} px. Name another copy of the data.")
 
 
+def _own_side(source: Source, side: int) -> int:
+    """A guess from the first images at the largest side that the source has to give, up to `side`."""
+    largest = 0
+    for record in islice(source.records(), 64):
+        if (largest := max(largest, min(open_image(record.image, side).size))) >= side:
+            break
+    return min(side, largest or side)
+
+
 def _decode(records: list[Record], side: int) -> tuple[np.ndarray, bool]:
     """The records' pixels, and whether any had to shrink."""
     pixels, shrunk = np.empty((len(records), side, side, 3), np.uint8), False
@@ -108,7 +114,7 @@ def _decode(records: list[Record], side: int) -> tuple[np.ndarray, bool]:
 
 def _decoded(source: Source, side: int) -> Iterator[tuple[list[Record], np.ndarray, bool]]:
     with decoder_pool() as pool:
-        for group in chunks(chunks(source.records(), 32), 8 * (os.cpu_count() or 1)):
+        for group in chunks(chunks(source.records(), 16), 32 * (os.cpu_count() or 1)):
             for records, (pixels, shrunk) in zip(group, pool.map(partial(_decode, side=side), group), strict=True):
                 yield records, pixels, shrunk
 

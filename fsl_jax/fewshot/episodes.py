@@ -1,6 +1,8 @@
 """Scoring thousands of seeded episodes, in batches, on features that were embedded once."""
 
 import dataclasses
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -77,10 +79,11 @@ class Score:
 
 @partial(jax.jit, static_argnames=("head", "way"))
 def _predict(features: Features, support: Array, queries: Array, head: Head, way: int) -> Array:
-    targets = jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0)
+    # A copy for each episode keeps every product a batched one, which needs no transposes.
+    targets = jnp.tile(jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0), (len(support), 1, 1))
     take = partial(jnp.take, axis=0, mode="clip")
     head = partial(head, centre=features.base_mean) if head is HEADS["simpleshot"] else head  # type: ignore[call-arg]
-    logits = jax.vmap(head, (0, None, 0))(take(features.support, support), targets, take(features.query, queries))
+    logits = jax.vmap(head)(take(features.support, support), targets, take(features.query, queries))
     return logits.argmax(-1)
 
 
@@ -88,12 +91,18 @@ def score(features: Features, episodes: Episodes, head: str) -> Score:
     function = look_up(HEADS, head, "head")
     count, images = len(episodes.support), episodes.shape.images
     # A batch's gathered features should fit a CPU's cache; an accelerator wants far more at once.
-    values = 2**21 if jax.default_backend() == "cpu" else 2**27
+    values = 2**20 if jax.default_backend() == "cpu" else 2**27
     size = min(1024, max(1, values // (images * max(features.query.shape[1], images))))
     on_device = jax.device_put(features)
     batches = np.resize(np.arange(count), (-(-count // size), size))
-    predictions = [
-        _predict(on_device, episodes.support[batch], episodes.queries[batch], function, episodes.shape.way)
-        for batch in batches
-    ]
+
+    def predict(batch: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            _predict(on_device, episodes.support[batch], episodes.queries[batch], function, episodes.shape.way)
+        )
+
+    # A batch is too small for XLA to share among cores, so each core takes its own. The first one compiles.
+    predictions = [predict(batches[0])]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        predictions += pool.map(predict, batches[1:])
     return Score(episodes, head, np.concatenate(predictions)[:count])

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +36,8 @@ def read_tensors(path: epath.PathLike) -> Arrays:
         return safetensors.numpy.load(epath.Path(path).read_bytes())
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Get a fresh copy.") from None
+    except KeyError as kind:
+        raise UserError(f"{path} holds tensors of type {kind}. Save them as float32 or float16.") from None
 
 
 def read_encoder(path: epath.PathLike) -> tuple[Card, Arrays, dict[str, Any]]:
@@ -50,16 +51,10 @@ def read_encoder(path: epath.PathLike) -> tuple[Card, Arrays, dict[str, Any]]:
     return Card(**description["card"]), tensors, description["notes"] | extras
 
 
-def load_encoder(
-    model: epath.PathLike,
-    *,
-    image_size: int | None = None,
-    precision: str = "auto",
-    options: Mapping[str, Any] | None = None,
-) -> Encoder:
+def load_encoder(model: epath.PathLike, *, image_size: int | None = None, precision: str = "auto") -> Encoder:
     """Open a run's folder, a hub id such as `facebook/dinov2-small`, or a local folder of such weights.
 
-    `image_size` replaces the model's own input size, and `options` its backbone's, such as `drop_rate`.
+    `image_size` replaces the model's own input size.
     """
     path = epath.Path(model).expanduser()
     if not path.exists():
@@ -72,5 +67,5 @@ def load_encoder(
         raise UserError(f"The run {model} has not finished. Run its command again, or name a folder under its stages/.")
     else:
         raise UserError(f"{model} holds no model: neither a run's {ENCODER_FILE} nor public model.safetensors.")
-    card = card.replace(image_size=image_size or card.image_size, options={**card.options, **(options or {})})
+    card = card.replace(image_size=image_size or card.image_size)
     return filled(Encoder.blank(card, precision), tensors, model)

@@ -51,7 +51,10 @@ def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDi
 
 def with_task(other: ConfigDict, task: str, **method: Any) -> ConfigDict:
     """A stage like `other`, but with another task, and that task's own options."""
-    return stage(**other.to_dict() | {"task": task, "method": method})
+    settings = other.to_dict() | {"task": task, "method": method}
+    if not look_up(TASKS, task, "task").episodic:
+        settings.pop("episode", None)
+    return stage(**settings)
 
 
 def recipe(**stages: ConfigDict) -> ConfigDict:

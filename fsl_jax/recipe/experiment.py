@@ -22,8 +22,11 @@ from fsl_jax.tasks import Task
 def starting_encoder(config: ConfigDict) -> Encoder:
     model = config.model
     if config.init_from:
-        options = model.options.to_dict()
-        return load_encoder(config.init_from, image_size=model.image_size, precision=config.precision, options=options)
+        encoder = load_encoder(config.init_from, image_size=model.image_size, precision=config.precision)
+        # The weights fix the architecture. Of the config's options, only those for regularisation can still apply.
+        known = encoder.card.all_options()
+        drops = {name: value for name, value in model.options.items() if name.startswith("drop_") and name in known}
+        return encoder.rebuilt(encoder.card.replace(options={**encoder.card.options, **drops})) if drops else encoder
     card = Card(model.backbone, model.image_size, model.options.to_dict())
     return Encoder(card, precision=config.precision, rngs=nnx.Rngs(config.seed))
 

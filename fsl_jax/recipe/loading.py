@@ -10,6 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax.errors import UserError, suggestion
+from fsl_jax.recipe.defaults import with_task
 
 # A backbone's options are its constructor's, and are checked against that.
 OPEN_SECTION = "model.options."
@@ -45,7 +46,8 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
 def changed(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """A copy with dotted keys set. Text, as from the command line, is parsed to the type that its key has."""
     config = copy.deepcopy(config)
-    for key, value in changes.items():
+    # Another task or backbone has other options, so those changes come first and clear the old ones.
+    for key, value in sorted(changes.items(), key=lambda change: not change[0].endswith((".task", ".backbone"))):
         known = flatten(config)
         *sections, last = key.split(".")
         is_section = isinstance(value, ConfigDict) and key in config
@@ -55,6 +57,10 @@ def changed(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
             ]
             advice = f"Did you mean {' or '.join(map(repr, namesakes))}?" if namesakes else suggestion(key, known)
             raise UserError(f"There is no config key '{key}'. {advice}")
+        if last == "task" and value != known[key]:
+            config[sections[0]] = with_task(config[sections[0]], value)
+        if key == "model.backbone" and value != known[key]:
+            config.model.options = ConfigDict(type_safe=False)
         section = config[".".join(sections)] if sections else config
         with section.unlocked():
             section[last] = _parse(key, value, known.get(key)) if isinstance(value, str) else copy.deepcopy(value)

@@ -93,10 +93,7 @@ class Stage:
         )
         setup = Setup(self.policy, classes, self.episode, config.remat, config.micro_batches)
 
-        try:
-            return self.kind(encoder, setup, **config.method, rngs=rngs)  # type: ignore[call-arg]
-        except TypeError as error:
-            raise UserError(f"{self.name}.method does not suit the task {config.task}: {error}.") from None
+        return self.kind(encoder, setup, **config.method, rngs=rngs)  # type: ignore[call-arg]
 
     def pictures(self, task: Task, split: Split) -> dict[str, np.ndarray]:
         """The task's own pictures of some training images."""

@@ -117,7 +117,7 @@ class MaskMixup(Supervised):
         fused, share = mixing.saliency_fuse((support, support[partner]), (foreground, foreground[partner]), ratio)
         return {"fused": fused, "targets": share[:, None] * targets + (1 - share[:, None]) * targets[partner]}
 
-    def _features(self, inputs: dict[str, Array], episodes: int, key: PRNGKeyArray) -> dict[str, Float[Array, "e n d"]]:
+    def features(self, inputs: dict[str, Array], episodes: int, key: PRNGKeyArray) -> dict[str, Float[Array, "e n d"]]:
         """All groups through one pass, so that batch norm sees them together and every device takes a share."""
         names = [name for name in ENCODED if name in inputs]
         groups = [inputs[name].reshape(episodes, -1, *inputs[name].shape[1:]) for name in names]
@@ -141,7 +141,7 @@ class MaskMixup(Supervised):
     def loss(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
         shape, (input_key, pass_key) = self.setup.episode, jax.random.split(key)
         inputs = self.inputs(batch, input_key)
-        features = self._features(inputs, len(batch["labels"]) // shape.images, pass_key)
+        features = self.features(inputs, len(batch["labels"]) // shape.images, pass_key)
 
         logits = self.classifier(features["fused" if self.saliency_fuse else "support"])
         support_loss = optax.softmax_cross_entropy(logits, inputs["targets"].reshape(logits.shape)).mean()
@@ -179,7 +179,7 @@ class MaskMixup(Supervised):
             rows["Saliency Fuse"] = inputs["fused"]
         if self.crop_selection:
             episodes = len(batch["labels"]) // self.setup.episode.images
-            doubts = self.doubts(inputs, self._features(inputs, episodes, key))[0].reshape(-1, self.crops)
+            doubts = self.doubts(inputs, self.features(inputs, episodes, key))[0].reshape(-1, self.crops)
             crops = inputs["crops"].reshape(len(doubts), self.crops, *support.shape[1:])
             ranked = jax.vmap(lambda crops, doubts: crops[jnp.argsort(doubts)])(crops, doubts)
             rows["Queries"] = inputs["queries"]

@@ -20,7 +20,13 @@ def stop_flags(mesh: Mesh) -> Iterator[Callable[[], jax.Array]]:
     requested = threading.Event()
     # Python lets only the main thread handle signals.
     signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in signals}
+
+    def request(number: int, frame: object) -> None:
+        requested.set()
+        if number == signal.SIGINT:  # A second Ctrl-C does not wait for the save.
+            signal.signal(number, signal.default_int_handler)
+
+    previous = {number: signal.signal(number, request) for number in signals}
     try:
         yield lambda: flags[requested.is_set()]
     finally:
