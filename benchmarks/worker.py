@@ -8,13 +8,16 @@ import time
 
 from benchmarks.rows import ROWS
 
-SHORTEST_ROUND = 1.0
+SHORTEST_ROUND, LONG_ROUND = 1.0, 15.0
 
 
 def main(side: str, name: str) -> None:
     row = ROWS[name]
     job = getattr(importlib.import_module(f"benchmarks.{side}"), row.job)(**row.settings)
+    seconds = 0.0
     for line in sys.stdin:
+        if line.strip() == "round" and seconds < LONG_ROUND:
+            job()  # Untimed. While the other side ran, this one's caches and memory went cold.
         began, items = time.perf_counter(), job()
         while line.strip() == "round" and time.perf_counter() - began < SHORTEST_ROUND:
             items += job()

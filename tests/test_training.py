@@ -6,7 +6,7 @@ import shutil
 import filelock
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fsl_jax.models.storage import read_encoder
 from fsl_jax.recipe import load_config
@@ -39,8 +39,8 @@ def test_a_run_leaves_its_files(finished):
     assert results["few_shot"][0]["accuracy"] > 60 and results["pretrained_on"] == "nothing"
     assert results["data_fingerprint"] == json.loads((finished / "config.json").read_text())["data_fingerprint"]
     assert results["stages"][1]["kept_step"] == max(lines[2::2], key=lambda line: line["val_accuracy"])["step"]
-    loss = Event().summary.value.add(tag="train/loss", simple_value=lines[-1]["loss"]).SerializeToString()
-    assert loss in next((finished / "tensorboard").iterdir()).read_bytes()
+    events = EventAccumulator(str(finished / "tensorboard")).Reload().Scalars("train/loss")
+    assert [(event.step, event.value) for event in events] == [(x["step"], pytest.approx(x["loss"])) for x in lines[1:]]
 
 
 def test_evaluate_repeats_the_runs_test(finished, folders, cli):

@@ -9,7 +9,11 @@ from fsl_jax.errors import UserError
 
 # XLA:CPU maps a step's working memory afresh each time, and faulting it in by 4 kB pages takes a third of the step.
 # Huge pages make that cheap. Keeping freed memory would too, but fragments the heap to several times its size.
-MALLOC_TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456"
+# Two arenas let a step reuse what the compiler's threads have freed.
+MALLOC_TUNABLES = ":".join(
+    f"glibc.malloc.{name}"
+    for name in ("hugetlb=1", "arena_max=2", f"mmap_threshold={2**25}", f"trim_threshold={2**26}")
+)
 # How long the others outlive a process that has died.
 HEARTBEAT_SECONDS = 30
 

@@ -2,11 +2,15 @@
 
 import json
 import math
+import time
 from typing import Any
 
 import jax
-import tensorboardX
 from etils import epath
+
+# Not tensorboardX, which imports PyTorch wherever that is installed, at a cost of seconds and half a gigabyte.
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from fsl_jax.files import read_json_lines, write_atomically
 
@@ -16,7 +20,7 @@ class MetricsLog:
 
     def __init__(self, run: epath.Path, stage: str, offset: int) -> None:
         self._run, self._path, self.stage, self._offset = run, run / "metrics.jsonl", stage, offset
-        self._events: tensorboardX.SummaryWriter | None = None
+        self._events: EventFileWriter | None = None
 
     def resume_after(self, step: int) -> None:
         """Forget what was logged after the checkpoint at `step`, since it is about to be logged again."""
@@ -25,20 +29,24 @@ class MetricsLog:
         last = self._offset + step or -1  # With no checkpoint at all, even the line for step 0 comes again.
         kept = [line for line in read_json_lines(self._path) if line["step"] <= last]
         write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in kept).encode())
-        self._events = tensorboardX.SummaryWriter(str(self._run / "tensorboard"), purge_step=last + 1)
+        self._events = EventFileWriter(str(self._run / "tensorboard"), flush_secs=10)
+        # This tells TensorBoard, too, to drop what it has from this step on.
+        self._events.add_event(Event(step=last + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         if self._events is None:
             return
         line = {"step": self._offset + step, "stage": self.stage}
+        event = Event(step=self._offset + step, wall_time=time.time())
         for name, value in values.items():
             if isinstance(value, str):
                 line[name] = value
             else:
                 line[name] = value if math.isfinite(value) else None  # JSON has no NaN.
-                self._events.add_scalar(f"{self.stage}/{name}", value, self._offset + step)
+                event.summary.value.add(tag=f"{self.stage}/{name}", simple_value=value)
         with self._path.open("a") as file:
             file.write(json.dumps(line) + "\n")
+        self._events.add_event(event)
 
     def close(self) -> None:
         if self._events is not None:
