@@ -93,7 +93,10 @@ def score(features: Features, episodes: Episodes, head: str) -> Score:
     # A batch's gathered features should fit a CPU's cache; an accelerator wants far more at once.
     values = 2**20 if jax.default_backend() == "cpu" else 2**27
     size = min(1024, max(1, values // (images * max(features.query.shape[1], images))))
-    on_device = jax.device_put(features)
+    query = jax.device_put(features.query)
+    on_device = features._replace(
+        query=query, support=query if features.support is features.query else jax.device_put(features.support)
+    )
     batches = np.resize(np.arange(count), (-(-count // size), size))
 
     def predict(batch: np.ndarray) -> np.ndarray:

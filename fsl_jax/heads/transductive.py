@@ -23,11 +23,15 @@ def soft_k_means(support: Support, targets: Targets, queries: Queries, steps: in
 def _rectified_centres(support: Support, targets: Targets, queries: Queries) -> Float[Array, "way d"]:
     """Weighted means of the supports and of the queries nearest each class, once both sets have the same mean."""
     directions, shift = unit(class_means(support, targets)).T, support.mean(0) - queries.mean(0)
-    shifted = queries + shift
-    similarity = matmul(shifted, directions) * jax.lax.rsqrt((shifted * shifted).sum(1, keepdims=True) + 1e-24)
+    # The shifted queries are never formed: with unit queries, one product gives their cosines and their lengths.
+    products = matmul(queries, jnp.column_stack([directions, shift]))
+    squared_lengths = jnp.maximum(1 + 2 * products[:, -1:] + (shift * shift).sum(), 1e-12)
+    similarity = (products[:, :-1] + matmul(shift, directions)) * jax.lax.rsqrt(squared_lengths)
     support_weights = targets * jnp.exp(matmul(support, directions))
     query_weights = jax.nn.one_hot(similarity.argmax(1), targets.shape[1]) * jnp.exp(similarity)
-    total = matmul(support_weights.T, support) + matmul(query_weights.T, shifted)
+    total = (
+        matmul(support_weights.T, support) + matmul(query_weights.T, queries) + query_weights.sum(0)[:, None] * shift
+    )
     return total / (support_weights.sum(0) + query_weights.sum(0))[:, None]
 
 
