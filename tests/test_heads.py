@@ -95,10 +95,13 @@ def test_predictions_agree_with_easyfsl(name, shot):
     peer, settings = easyfsl_head(name, 768), HEAD_SETTINGS.get(name, {})
     if name == "simpleshot":
         peer.feature_centering, settings = torch.tensor(FEATURES.mean(0)), {"centre": FEATURES.mean(0)}
+    # In float32, easyfsl's transport kernel underflows on these features, and it loses three points.
+    dtype = torch.float64 if name == "pt_map" else torch.float32
     ours, agreed = jax.jit(partial(HEADS[name], **settings)), []
     for support, queries in zip(FEATURES[episodes.support], FEATURES[episodes.queries], strict=True):
-        peer.process_support_set(torch.tensor(support), torch.tensor(labels))
+        peer.process_support_set(torch.tensor(support, dtype=dtype), torch.tensor(labels))
         agreed.append(
-            peer(torch.tensor(queries)).argmax(1).numpy() == ours(support, np.eye(5)[labels], queries).argmax(1)
+            peer(torch.tensor(queries, dtype=dtype)).argmax(1).numpy()
+            == ours(support, np.eye(5)[labels], queries).argmax(1)
         )
     assert np.mean(agreed) >= 0.99

@@ -82,7 +82,8 @@ def assert_same_run(run, expected, tolerance):
 
 def test_two_processes_match_one_and_either_resumes_the_other(launch, uninterrupted, tmp_path):
     # Two processes begin each stage. One process takes over between, and each stop is a signal to one process only.
-    for count, step, stop in ((2, 8, signal.SIGTERM), (1, 16, signal.SIGINT)):
+    for count, stop in ((2, signal.SIGTERM), (1, signal.SIGINT)):
+        step = len(read_json_lines(tmp_path / "metrics.jsonl")) + 3
         processes = launch(tmp_path, count)
         wait_for_step(tmp_path, step, processes)
         processes[-1].send_signal(stop)

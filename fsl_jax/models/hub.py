@@ -126,7 +126,7 @@ def _timm_card(backbone: str, config: dict[str, Any], **options: Any) -> Card:
     for name, value in config.get("model_args", {}).items():
         if name in TIMM_OPTIONS:
             options[TIMM_OPTIONS[name]] = value
-        elif name != "num_classes" and (name, value) != ("global_pool", "avg"):
+        elif name != "num_classes" and (name, value) not in (("global_pool", "avg"), ("in_chans", 3)):
             raise UserError(f"This timm model was built with {name}={value!r}, which cannot be imported.")
     return Card(
         backbone,
