@@ -65,6 +65,9 @@ def _join_processes(arguments: argparse.Namespace) -> None:
             f"No cluster could be joined ({error}). Start under srun or on a TPU slice, "
             "or give --coordinator, --processes and --process-id."
         ) from None
+    from fsl_jax.console import stderr
+
+    stderr.quiet = jax.process_index() > 0  # Every process would say the same.
 
 
 def leave(status: int) -> NoReturn:
