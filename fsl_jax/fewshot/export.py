@@ -29,7 +29,8 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
         return jax.nn.softmax(head.logits(encoder(images.astype(np.float32) / 255)))
 
     shape = (card.image_size, card.image_size, 3)
-    with stock_ops(True):
+    # The converter cannot follow a nested `jit` under jax 0.11.
+    with stock_ops(True), jax.disable_jit():
         model = jax2onnx.to_onnx(
             probabilities,
             [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],
