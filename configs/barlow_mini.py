@@ -19,8 +19,11 @@ def get_config() -> ConfigDict:
             batch_size=256,
             validate_every=750,
             checkpoint_every=750,
-            # The rates are for 256 images: 0.2 for matrices and 0.0048 for vectors.
-            optimizer=dict(name="lars", learning_rate=0.2, vector_scale=0.024, weight_decay=1e-6, warmup=0.2),
+            # The rates are for 256 images: 0.2 for matrices and 0.0048 for vectors. LARS bounds only the matrices'
+            # updates, and unclipped, a ConvNeXt's biases can grow until the features collapse.
+            optimizer=dict(
+                name="lars", learning_rate=0.2, vector_scale=0.024, weight_decay=1e-6, warmup=0.2, clip_norm=1.0
+            ),
             augment=dict(
                 crop_area=0.2, flip=0.5, rotate=0.5, jitter=0.8, noise=0.5, cutout=0.5, jigsaw=0.25, patch_swap=0.25
             ),

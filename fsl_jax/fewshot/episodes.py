@@ -1,8 +1,6 @@
 """Scoring thousands of seeded episodes, in batches, on features that were embedded once."""
 
 import dataclasses
-import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -98,14 +96,9 @@ def score(features: Features, episodes: Episodes, head: str) -> Score:
         query=query, support=query if features.support is features.query else jax.device_put(features.support)
     )
     batches = np.resize(np.arange(count), (-(-count // size), size))
-
-    def predict(batch: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            _predict(on_device, episodes.support[batch], episodes.queries[batch], function, episodes.shape.way)
-        )
-
-    # A batch is too small for XLA to share among cores, so each core takes its own. The first one compiles.
-    predictions = [predict(batches[0])]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        predictions += pool.map(predict, batches[1:])
+    # From one thread: two of XLA:CPU's batched solves at once each wait for the other's workers, for ever.
+    predictions = [
+        _predict(on_device, episodes.support[batch], episodes.queries[batch], function, episodes.shape.way)
+        for batch in batches
+    ]
     return Score(episodes, head, np.concatenate(predictions)[:count])
