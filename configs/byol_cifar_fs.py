@@ -2,7 +2,8 @@
 
     fsl-jax train --config=byol_cifar_fs --config.data.path=cifar100/
 
-RESULT
+Cut to --config.train.steps=200, about a minute on two CPU cores, it gives 35.0 / 43.3 (5-way 1-shot / 5-shot, ± 0.2),
+from 31.8 / 41.3 untrained. It has not been run to its end.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     fsl-jax train --config=mask_mixup_cifar_fs_small --config.data.path=cifar100/
 
-RESULT
+It has not been run to its end or tuned, so there is no accuracy or time to expect yet.
 """
 
 from ml_collections import ConfigDict
