@@ -4,6 +4,7 @@ import pytest
 from jax import lax
 
 from fsl_jax import ops
+from fsl_jax.sharding import data_mesh
 from tests.support import normal, relative_error
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -24,6 +25,8 @@ def assert_same_values_and_gradients(ours, oracle, *arguments):
     [
         *[((batch, side, side, 16), 3, 1, 1) for batch, side in [(1, 84), (1, 42), (2, 21), (3, 11), (12, 5), (16, 4)]],
         ((4, 9, 14, 16), 3, 1, 1),
+        ((24, 32, 32, 16), 3, 1, 1),  # Several chunks; and then a last one that is part empty.
+        ((19, 32, 32, 16), 3, 1, 1),
         ((2, 21, 21, 3), 3, 1, 1),
         ((2, 2, 2, 16), 3, 1, 1),
         ((2, 21, 20, 8), 3, 2, 1),
@@ -68,6 +71,11 @@ def test_pools_match_xla(sides, pool, size, padding):
     assert_same_values_and_gradients(pool, oracle, normal(2, *sides, 4))
     with ops.stock_ops(True):
         np.testing.assert_array_equal(pool(normal(2, *sides, 4)), oracle(normal(2, *sides, 4)))
+
+
+def test_conv_matches_xla_on_devices_that_do_not_divide_the_batch(all_devices):
+    with jax.set_mesh(data_mesh(all_devices[:4])):
+        test_conv_matches_xla((7, 12, 12, 16), 3, 1, 1)
 
 
 def test_a_tie_passes_the_gradient_on_once():

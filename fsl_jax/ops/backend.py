@@ -9,3 +9,13 @@ stock_ops = jax.make_user_context(default_value=False)
 
 def use_cpu_paths() -> bool:
     return jax.default_backend() == "cpu" and not stock_ops.value
+
+
+def unfused(x: jax.Array) -> jax.Array:
+    """Put beside a reshape: XLA:CPU does not vectorise a loop that has one fused into it."""
+    return jax.lax.optimization_barrier(x) if use_cpu_paths() else x
+
+
+def compiler_options() -> dict[str, str]:
+    """For the outermost `jit`. Unlike later ones, jax 0.10 would drop the CPU paths' barriers before it fuses."""
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if use_cpu_paths() else {}

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from fsl_jax.ops.backend import use_cpu_paths
+from fsl_jax.ops.backend import unfused, use_cpu_paths
 from fsl_jax.ops.depthwise import shifted_depthwise
 from fsl_jax.ops.winograd import winograd_conv
+from fsl_jax.sharding import on_own_rows
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
@@ -29,11 +30,10 @@ def conv(
         and min(height, width) > 2
         and batch * height * width >= 256
     ):
-        return winograd_conv(x, kernel)
+        return on_own_rows(winograd_conv, x, kernel)
     patches = _patches(jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0))), size, stride)
-    return (patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])).reshape(
-        *patches.shape[:3], -1
-    )
+    product = unfused(patches).reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    return unfused(product.reshape(*patches.shape[:3], -1))
 
 
 def _patches(x: Float[Array, "b h w c"], size: int, stride: int) -> Float[Array, "b h2 w2 patch"]:

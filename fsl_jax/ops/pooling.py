@@ -9,7 +9,7 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
 
-from fsl_jax.ops.backend import use_cpu_paths
+from fsl_jax.ops.backend import unfused, use_cpu_paths
 
 
 @partial(jax.jit, static_argnames="round_up")
@@ -41,7 +41,7 @@ def _quads_backward(winner: Array, gradient: Array) -> tuple[Array]:
     batch, rows, columns, channels = gradient.shape
     corner = np.arange(4, dtype=np.int8).reshape(2, 1, 2, 1)
     routed = jnp.where(winner[:, :, None, :, None] == corner, gradient[:, :, None, :, None], 0)
-    return (routed.reshape(batch, 2 * rows, 2 * columns, channels),)
+    return (unfused(routed).reshape(batch, 2 * rows, 2 * columns, channels),)
 
 
 _pool_quads.defvjp(_quads_forward, _quads_backward)
