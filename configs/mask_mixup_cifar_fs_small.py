@@ -14,11 +14,16 @@ def get_config() -> ConfigDict:
     config = recipe(
         train=stage(
             "mask_mixup",
-            steps=3000,
+            steps=600,
             batch_size=1,
-            episode=dict(way=16, shot=2, queries=2),
-            method=dict(grid=8, masked_blocks=16),
-            optimizer=dict(name="adamw", learning_rate=3e-3, weight_decay=0.05, warmup=0.03),
+            validate_every=300,
+            episode=dict(way=64, shot=2, queries=1),
+            # Gentler mixing than the method's defaults, which cost 4 points on so short a schedule. Crops keep about
+            # their own resolution, at a quarter of the cost.
+            method=dict(
+                grid=8, masked_blocks=8, foreground_share=0.1, blending=0.1, crop_size=16, crop_area=(0.25, 0.5)
+            ),
+            optimizer=dict(name="muon", learning_rate=0.02, weight_decay=0.05, warmup=0.03),
             augment=dict(shift=4, flip=0.5),
         )
     )

@@ -21,6 +21,7 @@ from fsl_jax.data.samplers import EpisodeShape, choose_distinct, episode_sampler
 from fsl_jax.data.splits import with_fold_held_out
 from fsl_jax.data.store import prepared
 from fsl_jax.errors import UserError
+from fsl_jax.fewshot.classifier import labelled_files
 from fsl_jax.sharding import data_mesh
 from tests.support import class_image, start, write_class_folders
 
@@ -208,3 +209,15 @@ def test_every_face_has_every_glyph_and_masks_mark_the_ink():
     for index in range(0, 14_000, 700):
         image, mask = glyphs.draw_glyph(index, 96)
         assert 0.01 < mask.mean() < 0.5 and np.ptp(image[mask == 1], axis=0).max() <= 1
+
+
+def test_an_accent_names_one_class_however_it_is_encoded(tmp_path):
+    joined, apart = "caf\u00e9", "cafe\u0301"
+    root = write_class_folders(tmp_path / "folders", [joined, apart, "tea"], images=2)
+    assert open_dataset("folder", str(root), side=8).store.classes == (joined, "tea")
+    assert labelled_files(root)[1] == [joined] * 4 + ["tea"] * 2
+
+    root = write_class_folders(tmp_path / "listed", [apart, "tea"], images=1)
+    (root / "labels.csv").write_text("path,label\n" + "".join(f"{n}/000.png,{n}\n" for n in (joined, apart, "tea")))
+    store = open_dataset("folder", str(root / "labels.csv"), side=8).store
+    assert (store.classes, store.labels.tolist()) == ((joined, "tea"), [0, 1])

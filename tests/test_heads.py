@@ -89,7 +89,7 @@ def test_the_interval_is_1_96_standard_errors():
 def test_predictions_agree_with_easyfsl(name, shot):
     import torch
 
-    from benchmarks.peers import easyfsl_head
+    from benchmarks.peers.operations import easyfsl_head
 
     episodes, labels = draw_episodes(LABELS, EpisodeShape(5, shot, 15), 12, 0), np.repeat(np.arange(5), shot)
     peer, settings = easyfsl_head(name, 768), HEAD_SETTINGS.get(name, {})

@@ -1,11 +1,15 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 from flax import nnx
 from sklearn.linear_model import Ridge, lars_path
 
+from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.augment import mixing
 from fsl_jax.data.samplers import EpisodeShape
+from fsl_jax.errors import UserError
 from fsl_jax.models.encoder import Card, Encoder
 from fsl_jax.solvers import crop_doubts, kept_crops, lasso_entry_points
 from fsl_jax.solvers.crop_ranker import crop_problems
@@ -137,6 +141,39 @@ def small_task(shot=2, **parts):
     encoder = Encoder(Card("conv4", 8, {"widths": (4,)}), rngs=nnx.Rngs(0))
     setup = Setup(classes=3, episode=EpisodeShape(3, shot, 1))
     return MaskMixup(encoder, setup, grid=4, masked_blocks=4, **parts, rngs=nnx.Rngs(0))
+
+
+def test_smaller_crops_train_the_encoder_but_leave_its_statistics_alone():
+    encoder = Encoder(Card("resnet12", 8, {"widths": (4,)}), rngs=nnx.Rngs(0))
+    options = dict(m_mix=False, saliency_fuse=False, grid=4, masked_blocks=4, crop_size=4)
+    task = MaskMixup(encoder, Setup(classes=3, episode=EpisodeShape(3, 2, 1)), **options, rngs=nnx.Rngs(0))
+    inputs = {"support": normal(6, 8, 8, 3), "queries": normal(3, 8, 8, 3)}
+
+    @jax.jit
+    @partial(jax.grad, has_aux=True)
+    def gradient_and_statistics(arrays, crops):
+        copy = builder(task)(arrays)
+        return copy.features(inputs | {"crops": crops}, 1, KEY)["crops"].max(), named_arrays(copy, nnx.BatchStat)
+
+    (gradients, first), (_, second) = (
+        gradient_and_statistics(named_arrays(task), normal(18, 4, 4, 3, seed=seed)) for seed in (0, 1)
+    )
+    assert np.any(gradients["encoder.query.blocks.0.layers.0.conv.kernel"])
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+    assert not any(np.array_equal(first[name], named_arrays(task)[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(crop_size=4), "depend on the image size"),
+        (dict(blending=0.0), "must be positive"),
+        (dict(crop_area=(0.7, 0.2)), "rising"),
+    ],
+)
+def test_impossible_options_are_refused(options, message):
+    with pytest.raises(UserError, match=message):
+        small_task(**options)
 
 
 def test_saliency_matches_finite_differences():

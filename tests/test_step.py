@@ -151,6 +151,32 @@ def test_lars_follows_its_recurrence_under_a_changing_rate():
     assert_close(params, expected, 1e-6)
 
 
+def test_muon_turns_the_encoders_gradients_to_their_polar_factor_and_leaves_the_rest_to_adam():
+    gradients = {"encoder.kernel": normal(3, 3, 8, 12), "encoder.bias": normal(12), "head.kernel": normal(12, 4)}
+    transformation = Optimizer("muon", 1.0).build(10)
+    zeros = jax.tree.map(np.zeros_like, transformation.init(gradients))
+    updates = transformation.update(gradients, zeros, gradients, step=0)[0]
+    left, _, right = np.linalg.svd(gradients["encoder.kernel"].reshape(72, 12), full_matrices=False)
+    rotated = -left.T @ updates["encoder.kernel"].reshape(72, 12) @ right.T / (0.2 * 72**0.5)
+    # Five Newton-Schulz steps keep the singular vectors, and bring the values only near to one.
+    np.testing.assert_allclose(rotated, np.diag(rotated.diagonal()), atol=1e-4)
+    np.testing.assert_allclose(rotated.diagonal(), 1, atol=0.35)
+    for name in ("encoder.bias", "head.kernel"):
+        np.testing.assert_allclose(updates[name], -np.sign(gradients[name]), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "images", "devices"), [("conv4", 128, 8), ("conv4", 100, 5), ("conv4", 101, 1), ("resnet12", 128, 1)]
+)
+def test_a_cpu_uses_the_devices_that_divide_the_batch_and_repay_a_copy_of_the_weights(
+    monkeypatch, all_devices, backbone, images, devices
+):
+    monkeypatch.setattr(jax, "devices", lambda: all_devices)
+    monkeypatch.setattr(jax, "device_count", lambda: len(all_devices))
+    built = Stage(recipe(train=stage("supervised", steps=1, batch_size=images)), "train")
+    assert built.mesh(nnx.eval_shape(lambda e: built.task(e, 4), Encoder.blank(Card(backbone, 32)))).size == devices
+
+
 def test_milestones_set_the_rate_from_their_step_on():
     rate = Optimizer("sgd", 0.1, milestones=((0.5, 0.06), (0.8, 0.012))).schedule(10)
     assert [float(rate(step)) for step in (0, 4, 5, 8)] == pytest.approx([0.1, 0.1, 0.006, 0.0012])

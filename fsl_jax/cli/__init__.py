@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from fsl_jax.cli.arguments import parse
-from fsl_jax.cli.process import leave, restart_with_huge_pages, set_up_jax
+from fsl_jax.cli.process import leave, restart_tuned, set_up_jax
 from fsl_jax.errors import Interrupted, UserError
 
 # EX_TEMPFAIL: the run is saved and asks to be started again.
@@ -33,6 +33,6 @@ def execute(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    restart_with_huge_pages()
+    restart_tuned()
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]  # A file's name may be any bytes.
     leave(execute(sys.argv[1:] if argv is None else argv))

@@ -14,16 +14,27 @@ MALLOC_TUNABLES = ":".join(
     f"glibc.malloc.{name}"
     for name in ("hugetlb=1", "arena_max=2", f"mmap_threshold={2**25}", f"trim_threshold={2**26}")
 )
+# OpenBLAS's idle threads spin, on the cores that XLA needs.
+TUNED_ENVIRONMENT = {"GLIBC_TUNABLES": MALLOC_TUNABLES, "OPENBLAS_NUM_THREADS": "1"}
+# Each holds a copy of the weights. Further cores still serve these devices' larger operations.
+MOST_CPU_DEVICES = 8
 # How long the others outlive a process that has died.
 HEARTBEAT_SECONDS = 30
 
 
-def restart_with_huge_pages() -> None:
-    """glibc reads its tunables only at start-up. A user's own, even empty, are left alone."""
+def restart_tuned() -> None:
+    """These variables are read only at start-up. A user's own, even empty, are left alone."""
     if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
-        os.execve(
-            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": MALLOC_TUNABLES}
-        )
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], TUNED_ENVIRONMENT | dict(os.environ))
+
+
+def make_a_device_of_each_core() -> None:
+    """Cores that each take their own images keep them in their own caches, and seldom wait for each other."""
+    import jax
+
+    if jax.config.values["jax_num_cpu_devices"] < 0:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        jax.config.update("jax_num_cpu_devices", min(cores, MOST_CPU_DEVICES))
 
 
 def set_up_jax(arguments: argparse.Namespace) -> None:
@@ -41,6 +52,8 @@ def set_up_jax(arguments: argparse.Namespace) -> None:
         jax.config.update("jax_num_cpu_devices", arguments.devices)
     elif "distributed" in arguments:
         _join_processes(arguments)
+    if not jax.distributed.is_initialized():
+        make_a_device_of_each_core()
 
 
 def _join_processes(arguments: argparse.Namespace) -> None:

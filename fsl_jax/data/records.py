@@ -1,6 +1,7 @@
 """The one stream that every reader yields."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -29,6 +30,11 @@ class Source(NamedTuple):
     files: Iterable[str]  # Read once.
     records: Callable[[], Iterator[Record]]
     classes: frozenset[str] = frozenset()  # Where they are known without reading the records.
+
+
+def composed(text: str) -> str:
+    """macOS stores an accented letter as two code points, and spreadsheets as one. Both must name the same thing."""
+    return unicodedata.normalize("NFC", text)
 
 
 def split_called(name: str) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fsl_jax.console import note, progress_bar
 from fsl_jax.data.images import centre_square, chunks, decoder_pool, open_image
-from fsl_jax.data.records import Record, Source
+from fsl_jax.data.records import Record, Source, composed
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.files import cache_folder, digest, read_json, write_json
 
@@ -132,7 +132,7 @@ def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> b
             full_size &= not shrunk
             file.write(pixels.data)
             hasher.update(pixels.data)
-            labels.extend(numbers.setdefault(record.label, len(numbers)) for record in records)
+            labels.extend(numbers.setdefault(composed(record.label), len(numbers)) for record in records)
             splits.extend(SPLITS.index(record.split) for record in records)
             bar.advance(job, len(records))
         file.flush()

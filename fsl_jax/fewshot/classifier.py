@@ -10,6 +10,7 @@ import numpy as np
 from fsl_jax.arrays import filled
 from fsl_jax.console import progress_bar
 from fsl_jax.data.images import ImageLike, chunks, decode, decoder_pool, image_files, is_hidden, list_files
+from fsl_jax.data.records import composed
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.fewshot.embedding import embed_rows
 from fsl_jax.fewshot.linear import LinearHead, fit_linear_head
@@ -39,9 +40,8 @@ def labelled_files(folder: str | os.PathLike) -> tuple[list[str], list[str]]:
     }
     if empty := [name for name, files in classes.items() if not files]:
         raise UserError(f"The class folder {root / empty[0]} holds no images. Add some, or remove it.")
-    return [file for files in classes.values() for file in files], [
-        name for name, files in classes.items() for _ in files
-    ]
+    labels = [composed(name) for name, files in classes.items() for _ in files]
+    return [file for files in classes.values() for file in files], labels
 
 
 def _listed(images: Images) -> list[ImageLike]:

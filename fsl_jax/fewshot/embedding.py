@@ -1,5 +1,6 @@
 """Embedding many images through a few fixed batch shapes, so that a new count of images compiles nothing."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +14,11 @@ from fsl_jax.augment.geometry import to_unit_range
 from fsl_jax.console import progress_bar
 from fsl_jax.data.splits import Split
 from fsl_jax.models.encoder import Encoder, Role
-from fsl_jax.sharding import data_mesh, read_rows, replicated
+from fsl_jax.sharding import fitted_mesh, read_rows, replicated
 
 # A change to images in [0, 1], made on the device before they are embedded.
 View = Callable[[Array], Array]
+FEW_IMAGES = 16
 
 
 class Features(NamedTuple):
@@ -31,12 +33,13 @@ def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:
     # A CPU is quickest while a layer's activations fit its cache, and an accelerator while it is kept full.
     pixels = 2**18 if jax.default_backend() == "cpu" else 2**23
     full = 1 << max(0, (pixels // encoder.card.image_size**2).bit_length() - 1)
-    return mesh.size * next((size for size in (1, 16) if count <= size * mesh.size and size < full), full)
+    return mesh.size * next((size for size in (1, FEW_IMAGES) if count <= size * mesh.size and size < full), full)
 
 
 @partial(jax.jit, static_argnames=("role", "view", "mesh"))
 def _embed_batch(encoder: Encoder, images: Array, role: Role, view: View | None, mesh: Mesh) -> Array:
-    features = encoder.embed(view(to_unit_range(images)) if view else images, role)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        features = encoder.embed(view(to_unit_range(images)) if view else images, role)
     return jax.lax.with_sharding_constraint(features, replicated(mesh))
 
 
@@ -44,7 +47,7 @@ def embed_rows(
     encoder: Encoder, images: np.ndarray, rows: np.ndarray, role: Role = "query", view: View | None = None
 ) -> np.ndarray:
     """The features of `images[rows]`, computed on every device."""
-    mesh = data_mesh()
+    mesh = fitted_mesh(jax.device_count(), 1 if len(rows) <= FEW_IMAGES else math.inf)
     encoder, size = jax.device_put(encoder, replicated(mesh)), batch_size(encoder, len(rows), mesh)
     features = np.empty((len(rows) + -len(rows) % size, encoder.feature_count), np.float32)
     padded = np.resize(rows, len(features))

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from fsl_jax import plugins
 from fsl_jax.data.samplers import ClassIndex, EpisodeShape
-from fsl_jax.errors import look_up
 from fsl_jax.fewshot.embedding import Features
-from fsl_jax.heads import HEADS, TRANSDUCTIVE, Head
+from fsl_jax.heads import HEADS, TRANSDUCTIVE, Head, is_centred
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,13 +80,13 @@ def _predict(features: Features, support: Array, queries: Array, head: Head, way
     # A copy for each episode keeps every product a batched one, which needs no transposes.
     targets = jnp.tile(jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0), (len(support), 1, 1))
     take = partial(jnp.take, axis=0, mode="clip")
-    head = partial(head, centre=features.base_mean) if head is HEADS["simpleshot"] else head  # type: ignore[call-arg]
+    head = partial(head, centre=features.base_mean) if is_centred(head) else head  # type: ignore[call-arg]
     logits = jax.vmap(head)(take(features.support, support), targets, take(features.query, queries))
     return logits.argmax(-1)
 
 
 def score(features: Features, episodes: Episodes, head: str) -> Score:
-    function = look_up(HEADS, head, "head")
+    function = plugins.find(HEADS, head, "head")
     count, images = len(episodes.support), episodes.shape.images
     # A batch's gathered features should fit a CPU's cache; an accelerator wants far more at once.
     values = 2**20 if jax.default_backend() == "cpu" else 2**27

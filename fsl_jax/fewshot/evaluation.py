@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fsl_jax import plugins
 from fsl_jax.data.dataset import Dataset
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.data.splits import Split
@@ -15,7 +16,7 @@ from fsl_jax.errors import UserError, look_up
 from fsl_jax.fewshot.distortions import DISTORTIONS
 from fsl_jax.fewshot.embedding import Features, embed_rows, embed_split
 from fsl_jax.fewshot.episodes import Score, draw_episodes, score
-from fsl_jax.heads import HEADS
+from fsl_jax.heads import HEADS, is_centred
 from fsl_jax.models.encoder import Card, Encoder
 
 RESULTS_FORMAT_VERSION = 1
@@ -41,7 +42,7 @@ class Protocol:
             raise UserError("The evaluation's seed, imbalance and images per class cannot be negative.")
         look_up(DISTORTIONS, self.distortion, "distortion")
         for head in self.heads:
-            look_up(HEADS, head, "head")
+            plugins.find(HEADS, head, "head")
 
     def images_of(self, split: Split, keys: str) -> Split:
         """The images that episodes are drawn from, checked to be enough."""
@@ -50,11 +51,12 @@ class Protocol:
         return split
 
     def run(self, encoder: Encoder, split: Split, base: Split | None = None) -> tuple[list[Score], Features]:
-        """`base` holds the training classes, on whose mean SimpleShot centres."""
+        """`base` holds the training classes, on whose mean some heads centre."""
         features = embed_split(encoder, split, DISTORTIONS[self.distortion])
         if not all(np.isfinite(part).all() for part in features[:2]):
             raise UserError("The model gives features that are not finite. Its weights are damaged or have diverged.")
-        if base and "simpleshot" in self.heads:
+        heads = self.heads or [encoder.card.head]
+        if base and any(is_centred(plugins.find(HEADS, head, "head")) for head in heads):
             sample = base.at_most(-(-BASE_IMAGES // len(base.classes)))
             features = features._replace(base_mean=embed_rows(encoder, sample.images, sample.rows).mean(0))
         scores = []
@@ -62,7 +64,7 @@ class Protocol:
             episodes = draw_episodes(
                 split.labels, EpisodeShape(self.way, shot, self.queries), self.episodes, self.seed, self.imbalance
             )
-            scores += [score(features, episodes, head) for head in self.heads or [encoder.card.head]]
+            scores += [score(features, episodes, head) for head in heads]
         return scores, features
 
 

@@ -42,10 +42,9 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
     onnx.helper.set_model_props(model, {"classes": names, "pretrained_on": card.pretrained_on})
     content = model.SerializeToString()
 
-    images = np.random.default_rng(0).integers(0, 256, (3, 1, 1, 3)) // 2 + np.random.default_rng(1).integers(
-        0, 128, shape
-    )
-    images = images.astype(np.uint8)
+    rng = np.random.default_rng(0)
+    # Noise on three different tints, since noise alone would look the same to the model each time.
+    images = rng.integers(0, 128, (3, 1, 1, 3), np.uint8) + rng.integers(0, 128, shape, np.uint8)
     (exported,) = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(
         None, {"images": images}
     )

@@ -3,6 +3,7 @@
 Each takes support features (s, d), their one-hot `targets` (s, way) and query features (q, d), and returns logits.
 """
 
+import inspect
 from collections.abc import Callable
 
 from jaxtyping import Array
@@ -31,3 +32,8 @@ HEADS: dict[str, Head] = {
     "logistic": logistic,
     **TRANSDUCTIVE,
 }
+
+
+def is_centred(head: Head) -> bool:
+    """Whether the head takes the training classes' mean feature, as its `centre`."""
+    return "centre" in inspect.signature(head).parameters

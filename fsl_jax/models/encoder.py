@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
+from fsl_jax import plugins
 from fsl_jax.arrays import filled, named_arrays
 from fsl_jax.augment import resize
 from fsl_jax.errors import UserError, look_up, suggestion
@@ -68,9 +69,14 @@ class Card:
     def replace(self, **changes: Any) -> "Card":
         return dataclasses.replace(self, **changes)
 
+    def architecture(self) -> tuple[Any, dict[str, Any]]:
+        """The backbone's class and preset options. Another package's entry point names the class alone."""
+        found = plugins.find(BACKBONES, self.backbone, "backbone")
+        return found if isinstance(found, tuple) else (found, {})
+
     def all_options(self) -> dict[str, Any]:
         """The backbone's options, with its defaults filled in."""
-        kind, preset = look_up(BACKBONES, self.backbone, "backbone")
+        kind, preset = self.architecture()
         defaults = (kind.__init__.__kwdefaults__ or {}) | preset
         for name in self.options.keys() - defaults.keys():
             raise UserError(f"The backbone {self.backbone} has no option '{name}'. {suggestion(name, defaults)}")
@@ -84,8 +90,7 @@ def compute_dtype(precision: str = "auto") -> str:
 
 class Encoder(nnx.Module):
     def __init__(self, card: Card, *, precision: str = "auto", rngs: nnx.Rngs) -> None:
-        kind: Any = look_up(BACKBONES, card.backbone, "backbone")[0]
-        build = partial(kind, **card.all_options(), rngs=rngs)
+        build = partial(card.architecture()[0], **card.all_options(), rngs=rngs)
         self.card = card
         self.dtype = compute_dtype(precision)
         self.query = build()

@@ -48,7 +48,12 @@ def read_encoder(path: epath.PathLike) -> tuple[Card, Arrays, dict[str, Any]]:
     description = json.loads(tensors.pop(DESCRIPTION).tobytes())
     require_format(description["format_version"], FORMAT_VERSION, path)
     extras = {name.removeprefix(EXTRA): tensors.pop(name) for name in list(tensors) if name.startswith(EXTRA)}
-    return Card(**description["card"]), tensors, description["notes"] | extras
+    card = Card(**description["card"])
+    try:
+        card.architecture()
+    except UserError:
+        raise UserError(f"{path} has the backbone '{card.backbone}'. Install the package that provides it.") from None
+    return card, tensors, description["notes"] | extras
 
 
 def load_encoder(model: epath.PathLike, *, image_size: int | None = None, precision: str = "auto") -> Encoder:

@@ -5,9 +5,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from fsl_jax import plugins
 from fsl_jax.augment import Policy
 from fsl_jax.data.samplers import EpisodeShape
-from fsl_jax.errors import look_up
 from fsl_jax.fewshot.evaluation import Protocol
 from fsl_jax.tasks import TASKS
 from fsl_jax.training.optimizers import Optimizer
@@ -23,7 +23,7 @@ def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDi
 
     `changes` sets other keys. A dictionary, such as `optimizer=dict(name="sgd")`, updates that section.
     """
-    kind = look_up(TASKS, task, "task")
+    kind = plugins.find(TASKS, task, "task")
     config = _section(
         dict(
             task=task,
@@ -52,7 +52,7 @@ def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDi
 def with_task(other: ConfigDict, task: str, **method: Any) -> ConfigDict:
     """A stage like `other`, but with another task, and that task's own options."""
     settings = other.to_dict() | {"task": task, "method": method}
-    if not look_up(TASKS, task, "task").episodic:
+    if not plugins.find(TASKS, task, "task").episodic:
         settings.pop("episode", None)
     return stage(**settings)
 

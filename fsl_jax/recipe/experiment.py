@@ -41,8 +41,7 @@ def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[
 
 
 def stored_side(stages: list[Stage], image_size: int) -> int:
-    """Enough pixels that the smallest crop is not enlarged."""
-    return math.ceil(image_size / math.sqrt(max(0.08, min((stage.smallest_crop for stage in stages), default=1.0))))
+    return max((stage.stored_side(image_size) for stage in stages), default=image_size)
 
 
 def _dataset(config: ConfigDict, side: int) -> Dataset:

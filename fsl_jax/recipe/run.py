@@ -17,16 +17,17 @@ from fsl_jax.models.encoder import Encoder
 from fsl_jax.models.storage import ENCODER_FILE, load_encoder, read_encoder, save_encoder
 from fsl_jax.recipe.experiment import Experiment
 from fsl_jax.recipe.run_folder import claimed, wait_for_all_hosts
-from fsl_jax.recipe.stages import Selector, Stage, train_stage
+from fsl_jax.recipe.selection import Selector
+from fsl_jax.recipe.stages import Stage, train_stage
 from fsl_jax.report.run_page import write_report
-from fsl_jax.sharding import data_mesh
+from fsl_jax.sharding import devices_are_cores
 
 
 def run(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
     """Train and test, continuing whatever `workdir` already holds. Returns the contents of its `results.json`."""
     folder = epath.Path(workdir).expanduser()
     folder = folder if "://" in str(folder) else folder.resolve()
-    experiment = Experiment(config, jax.device_count())
+    experiment = Experiment(config, 1 if devices_are_cores() else jax.device_count())
     note(experiment.dataset.summary())
     with claimed(folder, config, experiment.dataset.fingerprint) as unchanged:
         finished = unchanged and (folder / "results.json").exists()
@@ -67,7 +68,7 @@ def _finish_stage(
     )
     selector = Selector(stage, experiment.val_protocol, experiment.val, folder)
     placement = experiment.config.data.placement
-    task = train_stage(stage, task, split, selector, run=run, offset=offset, placement=placement, mesh=data_mesh())
+    task = train_stage(stage, task, split, selector, run=run, offset=offset, placement=placement)
 
     summary = {"name": stage.name, "task": stage.config.task, "steps": stage.plan.steps}
     pictures = stage.pictures(task, split)

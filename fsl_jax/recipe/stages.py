@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,23 +14,25 @@ from flax import nnx
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from fsl_jax import plugins
+from fsl_jax.arrays import named_arrays
 from fsl_jax.augment import Policy
 from fsl_jax.data.feed import batches
 from fsl_jax.data.samplers import EpisodeShape, Sampler, episode_sampler, shuffled_sampler
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError, look_up
-from fsl_jax.fewshot.evaluation import Protocol
 from fsl_jax.fewshot.evidence import COLUMNS, picture_row
 from fsl_jax.models.encoder import Encoder
-from fsl_jax.models.storage import ENCODER_FILE, read_encoder, save_encoder
 from fsl_jax.models.towers import with_towers
+from fsl_jax.sharding import fitted_mesh
 from fsl_jax.tasks import TASKS, Setup, Task
 from fsl_jax.training.loop import Plan, train
 from fsl_jax.training.metrics import MetricsLog
 from fsl_jax.training.optimizers import Optimizer
-from fsl_jax.vectors import spread, unit
 
 COUNTS = ("steps", "batch_size", "log_every", "checkpoint_every", "validate_every", "micro_batches")
+# Each CPU device copies and updates every parameter. That pays only while it has a pixel for this many of them.
+PARAMETERS_A_PIXEL = 64
 
 
 class Stage:
@@ -40,7 +43,7 @@ class Stage:
             raise UserError(f"stages names '{name}', but the config has no such stage.")
         self.name, self.config = name, config[name]
         self.seed = (config.seed, *name.encode())
-        self.kind = look_up(TASKS, self.config.task, "task")
+        self.kind = plugins.find(TASKS, self.config.task, "task")
         self.episode = EpisodeShape(**self.config.get("episode", {}))
         counts = {key: self.config[key] for key in COUNTS} | {f"episode.{k}": n for k, n in vars(self.episode).items()}
         for key, count in counts.items():
@@ -50,7 +53,11 @@ class Stage:
         self.policy, self.optimizer = Policy(**self.config.augment), Optimizer(**self.config.optimizer)
         self.plan = Plan(**{field.name: self.config[field.name] for field in dataclasses.fields(Plan)})
         self.images_per_step = self.config.batch_size * (self.episode.images if self.kind.episodic else 1)
-        self.smallest_crop = min(self.policy.crop_area, self.config.method.get("crop_area", (1.0,))[0])
+
+    def stored_side(self, image_size: int) -> int:
+        """Enough pixels that the smallest crop is not enlarged."""
+        crops = (image_size, self.policy.crop_area), self.kind.own_crops(self.config.method, image_size)
+        return max(math.ceil(side / math.sqrt(max(0.08, area))) for side, area in crops)
 
     def require_divisible(self, devices: int) -> None:
         if self.images_per_step % devices:
@@ -59,6 +66,11 @@ class Stage:
                 f"The {self.images_per_step} images of a {self.name} batch do not divide among {devices} devices. "
                 f"Make {self.name}.batch_size a multiple of {multiple}."
             )
+
+    def mesh(self, task: Task) -> Mesh:
+        pixels = self.images_per_step * task.encoder.card.image_size**2
+        parameters = sum(array.size for array in named_arrays(task).values())
+        return fitted_mesh(self.images_per_step, PARAMETERS_A_PIXEL * pixels / parameters)
 
     def images_of(self, split: Split) -> Split:
         """The stage's training images, checked to be enough."""
@@ -104,54 +116,23 @@ class Stage:
         return {title: picture_row(images) for title, images in rows.items()}
 
 
-class Selector:
-    """Scores a stage's encoder on the validation classes, and saves it whenever it is the one to keep."""
-
-    def __init__(self, stage: Stage, protocol: Protocol, split: Split | None, folder: epath.Path) -> None:
-        self.stage, self.protocol, self.split, self.path = stage, protocol, split, folder / ENCODER_FILE
-        self.best = read_encoder(self.path)[2]["score"] if self.path.exists() else -math.inf
-
-    def __call__(self, task: Task, step: int) -> dict[str, Any]:
-        line = self._measure(task.encoder) if self.split else {}
-        if line and self.stage.config.keep == "best":
-            keep = step > 0 and line["val_accuracy"] > self.best
-        else:
-            keep = step == self.stage.plan.steps
-        if keep:
-            self.best = line.get("val_accuracy", 0.0)
-            if jax.process_index() == 0:
-                save_encoder(task.encoder, self.path, {"step": step, "score": self.best})
-        return line
-
-    def _measure(self, encoder: Encoder) -> dict[str, float]:
-        scores, features = self.protocol.run(encoder, self.split)  # type: ignore[arg-type]
-        line = {f"val_{score.episodes.shape.shot}_shot": score.summary()["accuracy"] for score in scores}
-        line |= {
-            "val_accuracy": float(np.mean(list(line.values()))),
-            "val_spread": float(jax.jit(spread)(features.query)),
-        }
-        if encoder.is_dual:
-            line["val_tower_agreement"] = float((unit(features.support) * unit(features.query)).sum(1).mean())  # type: ignore[arg-type]
-        return line
-
-
 def train_stage(
     stage: Stage,
     task: Task,
     split: Split,
-    selector: Selector,
+    validate: Callable[[Task, int], dict[str, Any]],
     *,
     run: epath.Path,
     offset: int,
     placement: str,
-    mesh: Mesh,
 ) -> Task:
+    mesh = stage.mesh(task)
     return train(
         task,
         stage.optimizer,
         partial(batches, split, stage.sampler(split), mesh=mesh, placement=placement),
         stage.plan,
-        validate=selector,
+        validate=validate,
         validate_first=offset == 0,
         key=stage.key(1),
         mesh=mesh,

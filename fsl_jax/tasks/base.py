@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,11 @@ class Task(nnx.Module):
         self.encoder.card = encoder.card.replace(head=head)
         self.setup = setup
         self.progress = nnx.Variable(jnp.zeros(()))
+
+    @staticmethod
+    def own_crops(options: Mapping[str, Any], image_size: int) -> tuple[int, float]:
+        """The side of the crops that the task takes from stored images itself, and their least share of the area."""
+        return image_size, 1.0
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
         raise NotImplementedError

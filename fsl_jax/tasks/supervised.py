@@ -3,7 +3,7 @@
 import jax
 import optax
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fsl_jax.data.feed import Batch
 from fsl_jax.models.encoder import Encoder
@@ -11,9 +11,11 @@ from fsl_jax.models.layers import Dense
 from fsl_jax.tasks.base import Metrics, Setup, Task
 
 
-def cross_entropy(logits: Float[Array, "... classes"], labels: Int[Array, "..."]) -> tuple[Array, Metrics]:
-    loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-    return loss, {"accuracy": 100 * (logits.argmax(-1) == labels).mean()}
+def cross_entropy(
+    logits: Float[Array, "... classes"], labels: Int[Array, "..."], where: Bool[Array, "..."] | None = None
+) -> tuple[Array, Metrics]:
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(where=where)
+    return loss, {"accuracy": 100 * (logits.argmax(-1) == labels).mean(where=where)}
 
 
 class Supervised(Task):

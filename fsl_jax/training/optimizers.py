@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import optax
 
@@ -70,8 +71,36 @@ def _decay(settings: Optimizer) -> optax.GradientTransformation:
     return optax.add_decayed_weights(settings.weight_decay, _matrices)
 
 
+def _orthogonalised(updates: Arrays, _: Arrays | None) -> Arrays:
+    """Each update as the nearest orthogonal matrix, at the size that Adam's usually have (Liu et al. 2025)."""
+    muon = optax.contrib.scale_by_muon(
+        beta=0.0, nesterov=False, weight_dimension_numbers=optax.contrib.MuonDimensionNumbers()
+    )
+
+    def orthogonalised(update: jax.Array) -> jax.Array:
+        matrix = update.reshape(-1, update.shape[-1])
+        # The state is made afresh, because it holds constants and a run's optimiser state starts from zeros.
+        return 0.2 * max(matrix.shape) ** 0.5 * muon.update(matrix, muon.init(matrix))[0].reshape(update.shape)
+
+    return jax.tree.map(orthogonalised, updates)
+
+
+def _muon(settings: Optimizer) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024) for the encoder's matrices, and Adam for all else."""
+    return optax.partition(
+        {
+            "muon": optax.chain(optax.trace(settings.momentum, nesterov=True), optax.stateless(_orthogonalised)),
+            "adam": optax.scale_by_adam(b1=settings.momentum),
+        },
+        lambda params: {
+            name: "muon" if name.startswith("encoder.") and param.ndim > 1 else "adam" for name, param in params.items()
+        },
+    )
+
+
 DIRECTIONS: dict[str, Callable[[Optimizer], list[optax.GradientTransformation]]] = {
     "adamw": lambda settings: [optax.scale_by_adam(b1=settings.momentum), _decay(settings)],
+    "muon": lambda settings: [_muon(settings), _decay(settings)],
     "sgd": lambda settings: [_decay(settings), optax.trace(settings.momentum, settings.nesterov)],
     # Layer-wise adaptive rate scaling. `optax.lars` applies the rate before the momentum; the SSL papers, after.
     "lars": lambda settings: [

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
@@ -14,7 +13,7 @@ import charset_normalizer
 
 from fsl_jax.data.images import SUFFIXES, list_files
 from fsl_jax.data.readers.archives import require_not_web_page
-from fsl_jax.data.records import Record, Source, split_called
+from fsl_jax.data.records import Record, Source, composed, split_called
 from fsl_jax.errors import UserError
 
 # Header names, in order of preference, without case, spaces or punctuation.
@@ -30,7 +29,7 @@ RAVI_NAME = re.compile(r"(n\d{8})(\d{8})\.jpg")
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]] | None:
     """Each data row's line number and cells, or None for a table without a file column and a label column."""
     require_not_web_page(path)
-    text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+    text = composed(str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""))
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t")
         for header in reader:
@@ -69,14 +68,11 @@ class _Finder:
         else:
             found = self.by_name.get((label.lower(), name), anywhere)
         exact = "/" + cell.replace("\\", "/").removeprefix("./")
-        return [file for file in found if Path(file).as_posix().endswith(exact)] or found
+        return [file for file in found if composed(Path(file).as_posix()).endswith(exact)] or found
 
 
 def _parts(path: str) -> list[str]:
-    """macOS stores an accented letter as two code points, and spreadsheets as one."""
-    return [
-        part for part in re.split(r"[\\/]", unicodedata.normalize("NFC", path).lower()) if part not in ("", ".", "..")
-    ]
+    return [part for part in re.split(r"[\\/]", composed(path).lower()) if part not in ("", ".", "..")]
 
 
 def _records(table: Path, finder: _Finder, labels: dict[str, str]) -> Iterator[Record]:

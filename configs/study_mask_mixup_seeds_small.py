@@ -1,0 +1,18 @@
+"""The baseline and the full model of study_mask_mixup_parts_small, with three seeds each.
+
+    fsl-jax train --config=study_mask_mixup_seeds_small --config.data.path=cifar100/
+
+Given that study's --workdir, it reuses the first seed's runs. docs/results.md has the table.
+"""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.recipe import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("study_mask_mixup_parts_small")
+    config.sweep.update(
+        rows=(config.sweep.rows[0], config.sweep.rows[5]), repeats=({"seed": 0}, {"seed": 1}, {"seed": 2})
+    )
+    return config
