@@ -7,6 +7,8 @@ import numpy as np
 
 # Does the work once, waits for it, and returns how many items (images, episodes or calls) that was.
 Job = Callable[[], int]
+# A config's stage and model as plain values, which the peers read without importing JAX.
+Recipe = dict[str, Any]
 
 
 class Row(NamedTuple):
@@ -14,40 +16,77 @@ class Row(NamedTuple):
     settings: dict[str, Any]
     peer: str
     compilable: bool = False
+    has_loader: bool = False
 
 
-def _step(backbone: str, size: int, way: int, shot: int, queries: int, peer: str) -> Row:
-    return Row("episodic_step", dict(backbone=backbone, size=size, way=way, shot=shot, queries=queries), peer, True)
+def _training(config: str, peer: str, whole_loop: bool, steps: int = 1, stage: str = "train", **changes: Any) -> Row:
+    settings = dict(config=config, stage=stage, changes=changes, whole_loop=whole_loop, steps=steps)
+    return Row("training", settings, peer, True, whole_loop)
 
 
+def _episodic(backbone: str, size: int, episode: tuple[int, int, int], peer: str, steps: int = 1, **more: Any) -> Row:
+    changes: dict[str, Any] = {
+        f"train.episode.{key}": n for key, n in zip(("way", "shot", "queries"), episode, strict=True)
+    }
+    changes |= {"model.backbone": backbone, "model.image_size": size} | {f"train.{k}": v for k, v in more.items()}
+    return _training("protonet_cifar_fs", peer, peer == "easyfsl", steps, **changes)
+
+
+def _two_views(config: str) -> Row:
+    changes = {"model.backbone": "resnet12", "train.batch_size": 128, "train.augment.solarise": 0.0}
+    return _training(config, "lightly", True, **changes, **{"model.options.pool_last": True})  # type: ignore[arg-type]
+
+
+def _embed(name: str, size: int, count: int, peer: str) -> Row:
+    return Row("embed", dict(name=name, size=size, count=count), peer, True)
+
+
+VIEWS = dict(crop_area=0.2, flip=0.5, jitter=0.8, grey=0.2)
 HEADS_WITH_PEERS = ("prototype", "simpleshot", "matching", "logistic", "bd_cspn", "laplacian_shot", "tim", "pt_map")
 ROWS = {
-    "step_conv4_32": _step("conv4", 32, 15, 3, 5, "PyTorch"),
-    "step_conv4_84": _step("conv4", 84, 5, 5, 15, "PyTorch"),
-    "step_resnet12_32": _step("resnet12_wide", 32, 5, 5, 15, "PyTorch"),
-    "step_resnet12_84": _step("resnet12_wide", 84, 5, 1, 3, "PyTorch"),
-    "step_convnext_84": _step("convnext", 84, 4, 3, 5, "timm"),
-    "step_convnext_128": _step("convnext", 128, 4, 1, 3, "timm"),
-    "step_dual_84": _step("dual", 84, 4, 3, 5, "timm"),
-    "step_barlow": Row("ssl_step", dict(method="barlow_twins", size=32, batch=64), "lightly", True),
-    "step_simclr": Row("ssl_step", dict(method="simclr", size=32, batch=64), "lightly", True),
-    "embed_convnext_224": Row("embed", dict(backbone="convnext", size=224, count=16), "timm", True),
-    "embed_dinov2_224": Row("embed", dict(backbone="vit", size=224, count=16), "transformers", True),
-    "views_32": Row("views", dict(size=32, count=1024), "lightly"),
-    "views_84": Row("views", dict(size=84, count=512), "lightly"),
+    "loop_conv4_32": _episodic("conv4", 32, (15, 3, 5), "easyfsl", 20),
+    "loop_conv4_84": _episodic("conv4", 84, (5, 5, 15), "easyfsl", 4),
+    "loop_resnet12_32": _episodic("resnet12", 32, (15, 3, 5), "easyfsl"),
+    "loop_resnet12_84": _episodic("resnet12", 84, (5, 5, 5), "easyfsl"),
+    "loop_barlow": _two_views("barlow_cifar_fs"),
+    "loop_simclr": _two_views("simclr_cifar_fs"),
+    "step_mask_mixup": _training("mask_mixup_cifar_fs_small", "PyTorch", False, **{"train.optimizer.name": "adamw"}),  # type: ignore[arg-type]
+    "step_convnext_84": _episodic("convnext", 84, (4, 3, 5), "timm"),
+    "step_convnext_128": _episodic("convnext", 128, (4, 3, 5), "timm"),
+    "step_dual_84": _episodic("convnext", 84, (4, 3, 5), "timm", support_depths=(3, 3, 27, 3)),
+    "step_dual_128": _episodic("convnext", 128, (4, 3, 5), "timm", support_depths=(3, 3, 27, 3)),
+    "embed_convnext_224": _embed("convnext", 224, 32, "timm"),
+    "embed_dinov2_224": _embed("vit", 224, 32, "transformers"),
+    "embed_resnet18_160": _embed("resnet18", 160, 128, "timm"),
+    "embed_conv4_32": _embed("conv4", 32, 4096, "PyTorch"),
+    "views_32": Row("views", dict(policy=VIEWS, size=32, count=1024), "lightly", has_loader=True),
+    "views_84": Row("views", dict(policy=VIEWS, size=84, count=512), "lightly", has_loader=True),
+    "views_32_kornia": Row("kornia_views", dict(policy=VIEWS, size=32, count=128), "kornia"),
+    "views_84_kornia": Row("kornia_views", dict(policy=VIEWS, size=84, count=128), "kornia"),
     "loss_barlow": Row("loss", dict(name="barlow_twins", batch=256, width=8192), "lightly"),
     "loss_nt_xent": Row("loss", dict(name="nt_xent", batch=4096, width=128), "lightly"),
-    "lasso_paths": Row("lasso_paths", dict(count=600), "scikit-learn"),
+    "lasso_paths": Row("lasso_paths", {}, "scikit-learn"),
     "prepare_jpeg": Row("prepare", dict(count=200, size=84), "torchvision"),
     **{f"head_{head}": Row("head", dict(name=head), "easyfsl") for head in HEADS_WITH_PEERS},
 }
-PROJECTOR = (2048, 2048)
+# The papers' recipes at full size, with the stage of each that takes most of its time.
+FULL_SIZE = {"barlow_mini": "train", "dual_mini": "episodes", "mask_mixup_mini": "train"}
+ACCELERATOR_ROWS = {
+    f"{kind}_{config}": _training(config, "PyTorch", kind == "loop", 10, stage)._replace(compilable=kind == "step")
+    for config, stage in FULL_SIZE.items()
+    for kind in ("loop", "step")
+}
 # The same on both sides, and easyfsl's own defaults.
 HEAD_SETTINGS: dict[str, dict[str, Any]] = {
     "logistic": dict(steps=200, learning_rate=1e-4, scale=1.0),
     "tim": dict(steps=50, learning_rate=1e-4),
     "pt_map": dict(normalise=False),
 }
+CLASSES = 64
+
+
+def training_images(size: int) -> tuple[np.ndarray, np.ndarray]:
+    return random_images(40 * CLASSES, size), np.arange(40 * CLASSES, dtype=np.int32) // 40
 
 
 def random_images(count: int, size: int) -> np.ndarray:
@@ -60,13 +99,6 @@ def clustered_features() -> tuple[np.ndarray, np.ndarray]:
     latent = rng.normal(size=(20, 32))[labels] + 1.2 * rng.normal(size=(len(labels), 32))
     features = np.maximum(latent @ rng.normal(size=(32, 768)), 0).astype(np.float32)
     return features / np.linalg.norm(features, axis=1, keepdims=True), labels
-
-
-def lasso_problems(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gram matrices and correlations, as well conditioned as those of an episode's six crops."""
-    rng = np.random.default_rng(0)
-    design = rng.normal(size=(count, 40, 6))
-    return (design.mT @ design / 40).astype(np.float32), rng.normal(size=(count, 6)).astype(np.float32)
 
 
 def write_photos(folder: str, count: int) -> None:

@@ -1,19 +1,22 @@
 """One side of one row, in a process of its own. For each line it reads, it times a round and prints a line of JSON."""
 
+import ast
 import importlib
 import json
 import resource
 import sys
 import time
 
-from benchmarks.rows import ROWS
-
 SHORTEST_ROUND, LONG_ROUND = 1.0, 15.0
 
 
 def main(side: str, name: str) -> None:
-    row = ROWS[name]
-    job = getattr(importlib.import_module(f"benchmarks.{side}"), row.job)(**row.settings)
+    if side == "ours":
+        from fsl_jax.cli.process import make_a_device_of_each_core
+
+        make_a_device_of_each_core()
+    settings = ast.literal_eval(sys.stdin.readline())
+    job = getattr(importlib.import_module(f"benchmarks.{side}"), name)(**settings)
     seconds = 0.0
     for line in sys.stdin:
         if line.strip() == "round" and seconds < LONG_ROUND:

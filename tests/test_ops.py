@@ -45,6 +45,11 @@ def test_conv_matches_xla(shape, size, stride, padding):
     )
 
 
+@pytest.mark.parametrize("widths", [(4, 9), (9, 4)])
+def test_dense_matches_a_plain_product(widths):
+    assert_same_values_and_gradients(ops.dense, jax.numpy.matmul, normal(3, 5, widths[0]), normal(*widths))
+
+
 @pytest.mark.parametrize("sides", [(84, 84), (42, 42), (21, 21), (10, 7), (5, 5), (2, 2), (1, 1)])
 def test_depthwise_conv_matches_xla(sides):
     assert_same_values_and_gradients(

@@ -1,148 +1,28 @@
-"""The peers' side of each row, with their best ordinary settings: channels last, data in memory, bfloat16 on a GPU."""
+"""The peers of the rows that time one operation."""
 
 import os
-from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from benchmarks import rows
+from benchmarks.peers import loaders
+from benchmarks.peers.methods import criterion
+from benchmarks.peers.networks import DEVICE, autocast, backbone, on_device, ready
 from benchmarks.rows import Job
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
-class Residual(nn.Module):
-    """A block of ResNet-12."""
-
-    def __init__(self, inputs: int, outputs: int, pool: bool) -> None:
-        super().__init__()
-        first, second, third = (_conv_norm(width, outputs, 3) for width in (inputs, outputs, outputs))
-        self.branch = nn.Sequential(first, nn.LeakyReLU(0.1, True), second, nn.LeakyReLU(0.1, True), third)
-        self.shortcut = _conv_norm(inputs, outputs, 1)
-        self.finish = nn.Sequential(nn.MaxPool2d(2) if pool else nn.Identity(), nn.LeakyReLU(0.1))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.finish(self.branch(x) + self.shortcut(x))
-
-
-def _conv_norm(inputs: int, outputs: int, size: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs))
-
-
-def _backbone(name: str) -> nn.Module:
-    if name == "conv4":
-        blocks = (nn.Sequential(_conv_norm(width, 64, 3), nn.MaxPool2d(2), nn.ReLU()) for width in (3, 64, 64, 64))
-        return nn.Sequential(*blocks, nn.Flatten())
-    if name.startswith("resnet12"):
-        wide = name.endswith("wide")
-        widths = (3, 64, 160, 320, 640) if wide else (3, 64, 128, 256, 512)
-        residuals = (Residual(inputs, outputs, wide or outputs < 512) for inputs, outputs in pairwise(widths))
-        return nn.Sequential(*residuals, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    if name == "vit":
-        import transformers
-
-        return transformers.Dinov2Model(
-            transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-        )
-    import timm
-
-    return timm.create_model({"convnext": "convnext_tiny", "dual": "convnext_small"}[name], num_classes=0)
-
-
-def _ready(model: nn.Module) -> Any:
-    torch.backends.cudnn.benchmark = True
-    model = model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return torch.compile(model) if os.environ.get("BENCHMARK_COMPILE") else model
 
 
 def _pixels(count: int, size: int) -> torch.Tensor:
-    return (torch.from_numpy(rows.random_images(count, size)).permute(0, 3, 1, 2) / 255).to(DEVICE)
+    return on_device(torch.from_numpy(rows.random_images(count, size)).permute(0, 3, 1, 2) / 255)
 
 
-def _autocast() -> torch.autocast:
-    return torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
-
-
-def _training(models: list[nn.Module], loss: Callable[[], torch.Tensor], count: int) -> Job:
-    optimizer = torch.optim.SGD(nn.ModuleList(models).parameters(), 1e-5, momentum=0.9, fused=True)
+def embed(name: str, options: dict[str, Any], size: int, count: int) -> Job:
+    model, pixels = ready(backbone(name, **options).eval()), _pixels(count, size)
 
     def job() -> int:
-        with _autocast():
-            value = loss()
-        optimizer.zero_grad()
-        value.backward()
-        optimizer.step()
-        value.item()
-        return count
-
-    return job
-
-
-def episodic_step(backbone: str, size: int, way: int, shot: int, queries: int) -> Job:
-    towers = [_ready(_backbone(name)) for name in ([backbone, "convnext"] if backbone == "dual" else [backbone])]
-    pixels, sizes = _pixels(way * (shot + queries), size), [way * shot, way * queries]
-    labels = torch.arange(way, device=DEVICE).repeat_interleave(queries)
-
-    def loss() -> torch.Tensor:
-        parts = (
-            towers[0](pixels).split(sizes) if len(towers) == 1 else map(lambda f, x: f(x), towers, pixels.split(sizes))
-        )
-        support, query = (part.float() for part in parts)
-        return nn.functional.cross_entropy(-torch.cdist(query, support.reshape(way, shot, -1).mean(1)), labels)
-
-    return _training(towers, loss, len(pixels))
-
-
-def _view_batches(size: int, batch: int) -> Iterator[list[torch.Tensor]]:
-    from lightly.transforms import SimCLRTransform
-    from PIL import Image
-
-    transform = SimCLRTransform(
-        size, cj_bright=0.4, cj_contrast=0.4, cj_sat=0.2, cj_hue=0.1, min_scale=0.2, gaussian_blur=0
-    )
-    photos = [Image.fromarray(image) for image in rows.random_images(batch, size)]
-
-    class Views(torch.utils.data.Dataset):
-        def __len__(self) -> int:
-            return 10**7
-
-        def __getitem__(self, index: int) -> Any:
-            return transform(photos[index % batch])
-
-    return iter(
-        torch.utils.data.DataLoader(Views(), batch, num_workers=os.cpu_count() or 1, pin_memory=DEVICE == "cuda")
-    )
-
-
-def _criterion(name: str) -> nn.Module:
-    from lightly.loss import BarlowTwinsLoss, NTXentLoss
-
-    return BarlowTwinsLoss(0.0051) if name == "barlow_twins" else NTXentLoss(0.1)
-
-
-def ssl_step(method: str, size: int, batch: int) -> Job:
-    hidden, width = rows.PROJECTOR
-    projector = [nn.Linear(512, hidden, False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, width, False)]
-    model, criterion = _ready(nn.Sequential(_backbone("resnet12"), *projector)), _criterion(method)
-    batches = _view_batches(size, batch)
-
-    def loss() -> torch.Tensor:
-        pixels = torch.cat(next(batches)).to(DEVICE, memory_format=torch.channels_last)
-        return criterion(*model(pixels).float().chunk(2))
-
-    return _training([model], loss, batch)
-
-
-def embed(backbone: str, size: int, count: int) -> Job:
-    model, pixels = _ready(_backbone(backbone).eval()), _pixels(count, size)
-
-    def job() -> int:
-        with torch.inference_mode(), _autocast():
-            for batch in pixels.split(4 if DEVICE == "cpu" else count):
+        with torch.inference_mode(), autocast():
+            for batch in pixels.split(max(4, 2**18 // size**2 // 4 * 4) if DEVICE == "cpu" else count):
                 features = model(batch)
                 getattr(features, "pooler_output", features).cpu()
         return count
@@ -150,23 +30,37 @@ def embed(backbone: str, size: int, count: int) -> Job:
     return job
 
 
-def views(size: int, count: int) -> Job:
-    batches = _view_batches(size, 32)
+def views(policy: dict[str, Any], size: int, count: int) -> Job:
+    dataset = loaders.Photos(rows.random_images(128, size), range(128), loaders.two_views(policy, size))
+    batches = loaders.image_batches(dataset, 32)
     # Many batches, so that the few that the workers prepared between rounds count for little.
-    return lambda: sum(len(next(batches)[0]) for _ in range(count // 32))
+    return lambda: sum(len(next(batches)[1]) for _ in range(count // 32))
+
+
+def kornia_views(policy: dict[str, Any], size: int, count: int) -> Job:
+    from kornia import augmentation
+
+    brightness, contrast, saturation, hue = policy["jitter_strength"]
+    steps = torch.nn.Sequential(
+        augmentation.RandomResizedCrop((size, size), (policy["crop_area"], 1)),
+        augmentation.RandomHorizontalFlip(policy["flip"]),
+        augmentation.ColorJitter(brightness, contrast, saturation, hue, p=policy["jitter"]),
+        augmentation.RandomGrayscale(p=policy["grey"]),
+    )
+    pixels = _pixels(128, size).contiguous().repeat(2, 1, 1, 1)
+    return lambda: (steps(pixels)[0, 0, 0, 0].item(), 128)[1]
 
 
 def loss(name: str, batch: int, width: int) -> Job:
-    pair, criterion = torch.randn(2, batch, width, device=DEVICE, requires_grad=True), _criterion(name)
-    return lambda: (torch.autograd.grad(criterion(*pair), pair)[0][0, 0, 0].item(), 1)[1]
+    pair, function = torch.randn(2, batch, width, device=DEVICE, requires_grad=True), criterion(name)
+    return lambda: (torch.autograd.grad(function(*pair), pair)[0][0, 0, 0].item(), 1)[1]
 
 
-def lasso_paths(count: int) -> Job:
+def lasso_paths(grams: list, correlations: list) -> Job:
     from sklearn.linear_model import lars_path
 
-    grams, correlations = (part.astype(float) for part in rows.lasso_problems(count))
     factors = np.linalg.cholesky(grams)
-    problems = list(zip(factors.mT, np.linalg.solve(factors, correlations[..., None])[..., 0], strict=True))
+    problems = list(zip(factors.mT, np.linalg.solve(factors, np.array(correlations)[..., None])[..., 0], strict=True))
     return lambda: len([lars_path(design, target, method="lasso") for design, target in problems])
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from fsl_jax.augment.geometry import to_unit_range
 from fsl_jax.console import progress_bar
 from fsl_jax.data.splits import Split
 from fsl_jax.models.encoder import Encoder, Role
+from fsl_jax.ops import compiler_options
 from fsl_jax.sharding import fitted_mesh, read_rows, replicated
 
 # A change to images in [0, 1], made on the device before they are embedded.
@@ -36,11 +36,9 @@ def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:
     return mesh.size * next((size for size in (1, FEW_IMAGES) if count <= size * mesh.size and size < full), full)
 
 
-@partial(jax.jit, static_argnames=("role", "view", "mesh"))
 def _embed_batch(encoder: Encoder, images: Array, role: Role, view: View | None, mesh: Mesh) -> Array:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        features = encoder.embed(view(to_unit_range(images)) if view else images, role)
-    return jax.lax.with_sharding_constraint(features, replicated(mesh))
+        return encoder.embed(view(to_unit_range(images)) if view else images, role)
 
 
 def embed_rows(
@@ -51,6 +49,9 @@ def embed_rows(
     encoder, size = jax.device_put(encoder, replicated(mesh)), batch_size(encoder, len(rows), mesh)
     features = np.empty((len(rows) + -len(rows) % size, encoder.feature_count), np.float32)
     padded = np.resize(rows, len(features))
+    embed = jax.jit(
+        _embed_batch, static_argnums=(2, 3, 4), out_shardings=replicated(mesh), compiler_options=compiler_options()
+    )
     pending = None
     with progress_bar() as bar:
         job = bar.add_task("Embedding", total=len(rows), status="images", visible=len(rows) > 8 * size)
@@ -58,7 +59,7 @@ def embed_rows(
         for start in range(0, len(features) + size, size):
             finished = pending
             if start < len(features):
-                pending = _embed_batch(encoder, read_rows(images, padded[start : start + size], mesh), role, view, mesh)
+                pending = embed(encoder, read_rows(images, padded[start : start + size], mesh), role, view, mesh)
             if finished is not None:
                 features[start - size : start] = finished
                 bar.update(job, completed=min(start, len(rows)))

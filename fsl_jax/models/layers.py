@@ -101,7 +101,7 @@ class Dense(nnx.Module):
         self.bias = nnx.Param(constant(outputs, 0)) if bias else None
 
     def __call__(self, x: Array) -> Array:
-        x = x @ self.kernel[...].astype(x.dtype)
+        x = ops.dense(x, self.kernel[...].astype(x.dtype))
         return x if self.bias is None else x + self.bias[...].astype(x.dtype)
 
 

@@ -12,7 +12,10 @@ def use_cpu_paths() -> bool:
 
 
 def unfused(x: jax.Array) -> jax.Array:
-    """Put beside a reshape: XLA:CPU does not vectorise a loop that has one fused into it."""
+    """Compute `x` once, in its own shape.
+
+    XLA:CPU would otherwise repeat a long sum in each of its users, or fuse in a reshape and not vectorise the loop.
+    """
     return jax.lax.optimization_barrier(x) if use_cpu_paths() else x
 
 

@@ -66,12 +66,9 @@ def _untransformed(products: Float[Array, "36 tiles d"], shape: tuple[int, ...])
     return tiles.reshape(batch, 4 * rows, 4 * columns, -1)[:, :height, :width]
 
 
-def _both_sides(transform: np.ndarray | tuple, squares: Float[Array, "positions c d"]) -> Array:
+def _both_sides(transform: np.ndarray | tuple, squares: Float[Array, "... c d"]) -> Float[Array, "positions c d"]:
+    squares = squares.reshape(-1, *squares.shape[-2:])
     return jnp.tensordot(np.kron(transform, transform).astype(squares.dtype), squares, 1)
-
-
-def _transformed_kernel(kernel: Float[Array, "3 3 c d"]) -> Float[Array, "36 c d"]:
-    return _both_sides(KERNEL_TRANSFORM, kernel.reshape(9, *kernel.shape[2:]))
 
 
 def _chunk_size(x: Array, kernel: Array) -> int:
@@ -81,7 +78,7 @@ def _chunk_size(x: Array, kernel: Array) -> int:
 
 @jax.custom_vjp
 def winograd_conv(x: Float[Array, "b h w c"], kernel: Float[Array, "3 3 c d"]) -> Float[Array, "b h w d"]:
-    weights = _transformed_kernel(kernel)
+    weights = _both_sides(KERNEL_TRANSFORM, kernel)
 
     def convolve(chunk: Array) -> tuple[Array, None]:
         return _untransformed(_transformed(chunk, WINDOW_TRANSFORM) @ weights, chunk.shape), None
@@ -95,13 +92,14 @@ def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
 
 def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    weights = _transformed_kernel(kernel[::-1, ::-1].swapaxes(2, 3))
+    weights = _both_sides(np.fliplr(KERNEL_TRANSFORM), kernel)  # Of the kernel turned half a circle.
 
     # Both gradients come from the output gradient's windows, so the forward pass need not keep its own,
     # which are 2.25 times the size of `x`.
     def gradients(x: Array, gradient: Array) -> tuple[Array, Array]:
         tiles, windows = _transformed(x, np.transpose(TILE_TRANSFORM)), _transformed(gradient, WINDOW_TRANSFORM)
-        return _untransformed(windows @ weights, x.shape), jnp.einsum("ptc,ptd->pcd", tiles, windows)
+        x_gradient = _untransformed(jnp.einsum("ptd,pcd->ptc", windows, weights), x.shape)
+        return x_gradient, jnp.einsum("ptc,ptd->pcd", tiles, windows)
 
     x_gradient, products = over_chunks(gradients, _chunk_size(x, kernel), x, gradient)
     return x_gradient, _both_sides(np.transpose(KERNEL_TRANSFORM)[::-1], products).reshape(kernel.shape)
