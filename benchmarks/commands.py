@@ -28,10 +28,11 @@ def main() -> None:
     parser.add_argument("command", choices=["train", "evaluate"], help=f"{CONFIG} to its end, or its test alone")
     parser.add_argument("data", type=Path, help="a folder with {train,test}/CLASS/*.png of CIFAR-100")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--workers", default="0", help="of the peer's training loader: the best in loop_conv4_32")
+    parser.add_argument("--workers", default="2", help="of the peer's training loader: see row loop_conv4_32")
     arguments = parser.parse_args()
     settings = json.dumps(recipe(CONFIG, "train", {}))
     peer = [sys.executable, "-m", "benchmarks.peers.commands", arguments.command, arguments.data, settings]
+    peer_settings = {"BENCHMARK_WORKERS": arguments.workers, "BENCHMARK_COMPILE": "1" * (arguments.command == "train")}
     seconds: dict[str, list[float]] = {}
     for _ in range(arguments.rounds):
         with tempfile.TemporaryDirectory() as scratch:
@@ -48,7 +49,7 @@ def main() -> None:
                 ours += [f"--model={scratch}", f"--data={scratch}/test classes"]
                 sides = {"empty caches": ours, "warm caches": ours, "easyfsl": peer}
             for name, words in sides.items():
-                took, output = timed(*words, FSL_JAX_CACHE=f"{scratch}/cache", BENCHMARK_WORKERS=arguments.workers)
+                took, output = timed(*words, FSL_JAX_CACHE=f"{scratch}/cache", **peer_settings)
                 seconds.setdefault(name, []).append(took)
                 print(f"{name}, {took:.1f} s:\n{output}\n", file=sys.stderr)
     for name, times in seconds.items():

@@ -31,14 +31,15 @@ def main() -> None:
     features = jax.jit(MaskMixup.features, static_argnums=2)(task, inputs, stage.config.batch_size, key)
 
     @jax.jit
-    def without_the_network(task: Any, batch: Any, key: jax.Array, saliency: Any, features: Any) -> Any:
-        task.saliency = lambda pixels, labels: saliency
+    def without_the_network(task: Any, batch: Any, key: jax.Array, views: Any, saliency: Any, features: Any) -> Any:
+        task.views, task.saliency = lambda key, images: views, lambda pixels, labels: saliency
         inputs = task.inputs(batch, key)
         return inputs, kept_crops(task.for_each_episode(crop_doubts, inputs, features)[0])
 
-    given = jax.device_put((task, batch, key, (inputs["saliency"], inputs["unmixed_features"]), features))
+    views, saliency = batch["images"] / np.float32(255), (inputs["saliency"], inputs["unmixed_features"])
+    given = jax.device_put((task, batch, key, views, saliency, features))
     rest = np.min(timeit.repeat(lambda: jax.block_until_ready(without_the_network(*given)), number=1, repeat=20))
-    print(f"{1e3 * rest:.1f} ms of a step of {1e3 * step:,.0f} ms: {rest / step:.1%}, with the plain augmentation")
+    print(f"{1e3 * rest:.1f} ms of a step of {1e3 * step:,.0f} ms: {rest / step:.1%}")
 
 
 if __name__ == "__main__":

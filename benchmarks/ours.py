@@ -23,7 +23,8 @@ from fsl_jax.fewshot.embedding import Features, embed_rows
 from fsl_jax.fewshot.episodes import draw_episodes, score
 from fsl_jax.heads import HEADS
 from fsl_jax.models.encoder import Card, Encoder
-from fsl_jax.sharding import by_rows
+from fsl_jax.ops import compiler_options
+from fsl_jax.sharding import by_rows, fitted_mesh
 from fsl_jax.solvers import lasso_entry_points
 from fsl_jax.training.step import initial_state, make_step
 
@@ -47,7 +48,7 @@ def training(recipe: Recipe, whole_loop: bool, steps: int) -> Job:
 
 
 def _call(count: int, function: Any, *arguments: Any) -> Job:
-    compiled, on_device = jax.jit(function), jax.device_put(arguments)
+    compiled, on_device = jax.jit(function, compiler_options=compiler_options()), jax.device_put(arguments)
     return lambda: (jax.block_until_ready(compiled(*on_device)), count)[1]
 
 
@@ -57,8 +58,10 @@ def embed(name: str, options: dict[str, Any], size: int, count: int) -> Job:
 
 
 def views(policy: dict[str, Any], size: int, count: int) -> Job:
+    """Over the devices, as in a training step."""
+    images = jax.device_put(rows.random_images(128, size), by_rows(fitted_mesh(128, 128)))
     make = partial(augment, policy=Policy(**policy), size=size, views=2)
-    return _call(128, make, jax.random.key(0), rows.random_images(128, size))
+    return _call(128, make, jax.random.key(0), images)
 
 
 kornia_views = views

@@ -3,11 +3,17 @@
 import ast
 import importlib
 import json
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 SHORTEST_ROUND, LONG_ROUND = 1.0, 15.0
+
+
+def peak_megabytes() -> float:
+    # Not `getrusage`, whose figure starts from the parent process's.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def main(side: str, name: str) -> None:
@@ -24,7 +30,7 @@ def main(side: str, name: str) -> None:
         began, items = time.perf_counter(), job()
         while line.strip() == "round" and time.perf_counter() - began < SHORTEST_ROUND:
             items += job()
-        seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        seconds, peak = time.perf_counter() - began, peak_megabytes()
         print(json.dumps({"seconds": seconds, "rate": items / seconds, "peak_mb": peak}), flush=True)
 
 

@@ -25,7 +25,8 @@ def read(root: Path, classes: list[str], most: int | None = None) -> tuple[list[
 
 def accuracies(model: Any, photos: loaders.Photos, count: int) -> list[float]:
     """5-way, at one shot and at five, on features that are computed once."""
-    table = predict_embeddings(torch.utils.data.DataLoader(photos, 256), model.eval())
+    eager = getattr(model, "_orig_mod", model)  # Compiling for evaluation too would cost more than it saves.
+    table = predict_embeddings(torch.utils.data.DataLoader(photos, 64), eager.eval())
     features = FeaturesDataset.from_dataframe(table)
     tasks = (loaders.episodes(features, count, 5, shot, 15, workers=0) for shot in (1, 5))
     return [round(100 * evaluate(PrototypicalNetworks(), loader, "cpu", False), 2) for loader in tasks]

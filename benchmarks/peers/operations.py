@@ -1,6 +1,7 @@
 """The peers of the rows that time one operation."""
 
 import os
+import timeit
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,20 @@ def _pixels(count: int, size: int) -> torch.Tensor:
 
 
 def embed(name: str, options: dict[str, Any], size: int, count: int) -> Job:
-    model, pixels = ready(backbone(name, **options).eval()), _pixels(count, size)
+    eager, pixels = backbone(name, **options).eval(), _pixels(count, size)
+    model = ready(eager)
 
-    def job() -> int:
+    def run(model: Any, pixels: torch.Tensor, batch: int) -> int:
         with torch.inference_mode(), autocast():
-            for batch in pixels.split(max(4, 2**18 // size**2 // 4 * 4) if DEVICE == "cpu" else count):
-                features = model(batch)
+            for part in pixels.split(batch):
+                features = model(part)
                 getattr(features, "pooler_output", features).cpu()
-        return count
+        return len(pixels)
 
-    return job
+    # The quickest batch size, found on a quarter of the images.
+    sizes = [batch for batch in (2, 8, 32, 128) if batch <= count // 4] if DEVICE == "cpu" else [count]
+    best = min(sizes, key=lambda n: min(timeit.repeat(lambda: run(eager, pixels[: count // 4], n), number=1, repeat=2)))
+    return lambda: run(model, pixels, best)
 
 
 def views(policy: dict[str, Any], size: int, count: int) -> Job:

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from fsl_jax.vectors import matmul
+
 Images = Float[Array, "b h w c"]
 
 
@@ -13,8 +15,9 @@ def to_unit_range(images: Array) -> Images:
 
 
 def resample(images: Images, rows: Float[Array, "b h2 h"], columns: Float[Array, "b w2 w"]) -> Images:
-    images = jnp.einsum("bih,bhwc->biwc", rows, images, precision="highest")
-    return jnp.einsum("bjw,biwc->bijc", columns, images, precision="highest")
+    # A colour plane at a time, because an innermost axis of three would need transposing around each product.
+    planes = [matmul(rows, matmul(plane, columns.mT)) for plane in jnp.moveaxis(images, 3, 0)]
+    return jnp.moveaxis(jnp.stack(planes), 0, 3)
 
 
 def _bicubic_weights(start: Array, extent: Array, source: int, size: int) -> Float[Array, "b size source"]:

@@ -30,8 +30,7 @@ class Features(NamedTuple):
 
 
 def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:
-    # A CPU is quickest while a layer's activations fit its cache, and an accelerator while it is kept full.
-    pixels = 2**18 if jax.default_backend() == "cpu" else 2**23
+    pixels = encoder.query.cpu_batch_pixels if jax.default_backend() == "cpu" else 2**23
     full = 1 << max(0, (pixels // encoder.card.image_size**2).bit_length() - 1)
     return mesh.size * next((size for size in (1, FEW_IMAGES) if count <= size * mesh.size and size < full), full)
 

@@ -30,6 +30,8 @@ class Backbone(nnx.Module):
 
     width: int
     smallest_input: int = 1
+    # For embedding. A CPU is quickest while a layer's activations fit its cache.
+    cpu_batch_pixels: int = 2**18
 
     def feature_count(self, image_size: int) -> int:
         return self.width

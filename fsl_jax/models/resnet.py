@@ -42,6 +42,8 @@ class ResNet(Backbone):
         rngs: nnx.Rngs,
     ) -> None:
         self.small_stem = small_stem
+        if not small_stem:  # Its maps are small, and it takes more of them to repay transforming the kernels.
+            self.cpu_batch_pixels = 2**20
         self.stem = ConvNorm(3, widths[0], 3 if small_stem else 7, stride=1 if small_stem else 2, rngs=rngs)
         self.width = widths[0]
         self.stages: nnx.List = nnx.List()
