@@ -101,13 +101,13 @@ def clustered_features() -> tuple[np.ndarray, np.ndarray]:
     return features / np.linalg.norm(features, axis=1, keepdims=True), labels
 
 
-def write_photos(folder: str, count: int) -> None:
+def write_photos(folder: str, count: int, classes: int = 4) -> None:
     """JPEGs of ImageNet's typical size and weight: 500 × 375, about 100 kB."""
     from pathlib import Path
 
     from PIL import Image
 
     for index, small in enumerate(random_images(count, 96)):
-        path = Path(folder, f"class{index % 4}", f"{index}.jpg")
+        path = Path(folder, f"class{index % classes}", f"{index}.jpg")
         path.parent.mkdir(exist_ok=True)
         Image.fromarray(small).resize((500, 375), Image.Resampling.BICUBIC).save(path, quality=92)

@@ -20,7 +20,7 @@ from fsl_jax.fewshot import classifier as classifier_module
 from fsl_jax.fewshot.linear import PENALTY, fit_linear_head
 from fsl_jax.models.encoder import Card, Encoder
 from fsl_jax.models.storage import save_encoder
-from tests.support import class_image, normal, start, write_class_folders
+from tests.support import class_image, flags, normal, start, write_class_folders
 
 NAMES = ["=cmd()", "<b>cats", "dogs, big"]
 CARDS = {
@@ -179,24 +179,23 @@ def test_onnxruntime_gives_the_classifiers_probabilities(backbone, home, cli, tm
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == sorted(NAMES)
 
 
-def run_documented_examples(cli, examples, queries):
-    """Every command and Python block of the pages on one's own images, in the current folder."""
+def test_the_docs_examples_run(home, cli, tmp_path, monkeypatch):
+    """Every command and Python block of the pages on one's own images."""
     root = Path(__file__).parents[1]
-    shutil.copytree(examples, "my_classes"), shutil.copytree(queries, "new_photos")
+    monkeypatch.chdir(tmp_path)
+    for name in ("facebook/dinov2-small", "timm/convnext_tiny.fb_in1k"):  # Local folders stand in for the hub.
+        shutil.copytree(home / "model", name)
+    shutil.copytree(home / "examples", "my_classes"), shutil.copytree(home / "new", "new_photos")
     write_class_folders(Path("more_classes"), ["owl"], 2, first=30)
+    write_class_folders(Path(), ["unlabelled"], 64)
     text = "".join((root / page).read_text() for page in ("README.md", "docs/own-images.md", "docs/python-api.md"))
-    commands = re.findall(r"^fsl-jax ((?:predict|fit|export) .*)", text, re.M)
-    assert len(commands) >= 5
+    commands = re.findall(r"^fsl-jax ((?:predict|fit|export|train --config=adapt) .*)", text, re.M)
+    assert len(commands) >= 7
+    shorter = flags(train__steps=2, model__image_size=16, train__method__projector=(8, 8))
     for command in commands:
-        cli(*shlex.split(command, comments=True))
+        cli(*shlex.split(command, comments=True), *shorter * command.startswith("train"))
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(block, {})
-
-
-def test_the_docs_examples_run(home, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(home / "model", "facebook/dinov2-small")  # A local folder of that name stands in for the hub.
-    run_documented_examples(cli, home / "examples", home / "new")
     assert len(rows_of(Path("answers.csv").read_text())) == 6 * 3
 
 

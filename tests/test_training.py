@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fsl_jax.models.storage import read_encoder
 from fsl_jax.recipe import load_config
 from fsl_jax.recipe.loading import changed
+from fsl_jax.sharding import fitted_mesh
 from tests.support import flags, metrics_of, results_of, tiny, write_class_folders
 from tests.test_weight_import import write_timm_folder
 
@@ -102,9 +103,17 @@ def test_a_mistake_gets_its_own_message_before_anything_is_written(folders, cli,
     assert not (tmp_path / "run").exists()
 
 
-def test_a_batch_that_the_devices_do_not_divide_is_refused(folders, cli, tmp_path, monkeypatch):
+def test_a_batch_that_accelerators_do_not_divide_is_refused(folders, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("jax.device_count", lambda: 3)
+    monkeypatch.setattr("fsl_jax.recipe.run.devices_are_cores", lambda: False)
     assert "32 images of a train batch do not divide among 3 devices" in cli(*protonet(folders, tmp_path), status=1)
+
+
+@pytest.mark.parametrize(("rows", "worthwhile", "used"), [(32, 100, 4), (30, 100, 6), (7, 100, 1), (30, 3.5, 3)])
+def test_a_cpu_uses_the_most_cores_that_divide_the_batch(all_devices, monkeypatch, rows, worthwhile, used):
+    monkeypatch.setattr("jax.device_count", lambda: 6)
+    monkeypatch.setattr("jax.devices", lambda: all_devices[:6])
+    assert fitted_mesh(rows, worthwhile).size == used
 
 
 def test_divergence_stops_training_and_keeps_a_finite_checkpoint(folders, cli, tmp_path):

@@ -12,7 +12,7 @@ from fsl_jax.console import progress_bar
 from fsl_jax.data.images import ImageLike, chunks, decode, decoder_pool, image_files, is_hidden, list_files
 from fsl_jax.data.records import composed
 from fsl_jax.errors import UserError, require_format
-from fsl_jax.fewshot.embedding import embed_rows
+from fsl_jax.fewshot.embedding import IMAGES_AT_ONCE, embed_rows
 from fsl_jax.fewshot.linear import LinearHead, fit_linear_head
 from fsl_jax.models.encoder import Encoder, Role
 from fsl_jax.models.storage import load_encoder, read_encoder, save_encoder
@@ -20,7 +20,6 @@ from fsl_jax.models.storage import load_encoder, read_encoder, save_encoder
 DEFAULT_MODEL = "facebook/dinov2-small"
 FORMAT_VERSION = 1
 UNKNOWN = "unknown"
-IMAGES_AT_ONCE = 256
 
 # Paths, folders, PIL images or arrays of pixels; or one path.
 Images = Iterable[ImageLike] | str | os.PathLike

@@ -19,6 +19,8 @@ from fsl_jax.sharding import fitted_mesh, read_rows, replicated
 # A change to images in [0, 1], made on the device before they are embedded.
 View = Callable[[Array], Array]
 FEW_IMAGES = 16
+# What a caller that streams images hands over at a time.
+IMAGES_AT_ONCE = 256
 
 
 class Features(NamedTuple):
@@ -32,7 +34,8 @@ class Features(NamedTuple):
 def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:
     pixels = encoder.query.cpu_batch_pixels if jax.default_backend() == "cpu" else 2**23
     full = 1 << max(0, (pixels // encoder.card.image_size**2).bit_length() - 1)
-    return mesh.size * next((size for size in (1, FEW_IMAGES) if count <= size * mesh.size and size < full), full)
+    smaller = (1, FEW_IMAGES, math.ceil(IMAGES_AT_ONCE / mesh.size))
+    return mesh.size * min([full, *(size for size in smaller if count <= size * mesh.size)])
 
 
 def _embed_batch(encoder: Encoder, images: Array, role: Role, view: View | None, mesh: Mesh) -> Array:
