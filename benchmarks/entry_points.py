@@ -1,4 +1,4 @@
-"""Time every command as a whole process: with empty caches, again, and on ten times the input. Nothing is downloaded."""
+"""Time every command as a whole process: with empty caches, again, and on ten times the input."""
 
 import os
 import shutil

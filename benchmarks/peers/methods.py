@@ -58,7 +58,12 @@ class TwoViews(nn.Module):
         return self.criterion(*self.model(on_device(torch.cat(batch[0]))).float().chunk(2))
 
 
-METHODS = {"prototypical": Prototypical, "mask_mixup": MaskMixup, "barlow_twins": TwoViews, "simclr": TwoViews}
+METHODS: dict[str, Callable[[Recipe], nn.Module]] = {
+    "prototypical": Prototypical,
+    "mask_mixup": MaskMixup,
+    "barlow_twins": TwoViews,
+    "simclr": TwoViews,
+}
 
 
 def optimizer_for(method: nn.Module, settings: dict[str, Any]) -> torch.optim.Optimizer:
