@@ -92,3 +92,13 @@ def test_stock_ops_is_part_of_the_trace_cache():
     assert "stablehlo.convolution" not in ops.conv.lower(*arguments).as_text()
     with ops.stock_ops(True):
         assert "stablehlo.convolution" in ops.conv.lower(*arguments).as_text()
+
+
+def test_a_batch_of_solves_matches_numpy_and_makes_no_batched_lapack_call():
+    rows, right = normal(0, 4, 9, 5), normal(1, 4, 9, 3)
+    matrices = rows @ rows.mT + np.eye(9, dtype=np.float32)
+    solve = jax.jit(jax.vmap(ops.positive_solve))
+    assert relative_error(solve(matrices, right), np.linalg.solve(matrices, right)) < 1e-4
+    # Such a call on each core's device hangs training.
+    calls = [line for line in solve.lower(matrices, right).as_text().splitlines() if "@lapack_" in line]
+    assert not any("tensor<4x" in call for call in calls) and (calls or jax.default_backend() != "cpu")

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from fsl_jax.ops import positive_solve
 from fsl_jax.solvers.lasso_path import lasso_entry_points
 from fsl_jax.vectors import matmul, ranks, unit
 
@@ -23,8 +24,7 @@ def crop_problems(
     rows /= jnp.maximum(jnp.sqrt((rows * rows).sum(1).mean()), 1e-6)
     targets = jax.nn.one_hot(jnp.concatenate([support_labels, jnp.repeat(query_labels, count)]), way) - 1 / way
     identity = jnp.eye(len(rows))
-    factor = jax.scipy.linalg.cho_factor(matmul(rows, rows.T) + ridge * identity)
-    residual_maker = ridge * jax.scipy.linalg.cho_solve(factor, identity[:, len(support) :]).T
+    residual_maker = ridge * positive_solve(matmul(rows, rows.T) + ridge * identity, identity[:, len(support) :]).T
     own_blocks = residual_maker[:, len(support) :].reshape(queries, count, queries, count).diagonal(axis1=0, axis2=2)
     return own_blocks.transpose(2, 0, 1), matmul(residual_maker, targets).reshape(queries, count, way).mT
 
