@@ -1,6 +1,8 @@
 """The most accurate recipe found that trains on two CPU cores within an hour, with no outside weights.
 
-fsl-jax train --config=best_cifar_fs --config.data.path=cifar100/
+    fsl-jax train --config=best_cifar_fs --config.data.path=cifar100/
+
+Expect about 69.1 / 84.0 (5-way 1-shot / 5-shot, ± 0.2) in 39 minutes. docs/results.md has what else was tried.
 """
 
 from ml_collections import ConfigDict

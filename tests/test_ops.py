@@ -95,7 +95,7 @@ def test_stock_ops_is_part_of_the_trace_cache():
 
 
 def test_a_batch_of_solves_matches_numpy_and_makes_no_batched_lapack_call():
-    rows, right = normal(0, 4, 9, 5), normal(1, 4, 9, 3)
+    rows, right = normal(4, 9, 5), normal(4, 9, 3)
     matrices = rows @ rows.mT + np.eye(9, dtype=np.float32)
     solve = jax.jit(jax.vmap(ops.positive_solve))
     assert relative_error(solve(matrices, right), np.linalg.solve(matrices, right)) < 1e-4
