@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fsl_jax.models.storage import read_encoder
 from fsl_jax.recipe import load_config
 from fsl_jax.recipe.loading import changed
+from fsl_jax.report.tables import caveats
 from fsl_jax.sharding import fitted_mesh
 from tests.support import flags, metrics_of, results_of, tiny, write_class_folders
 from tests.test_weight_import import write_timm_folder
@@ -160,6 +161,23 @@ def test_mask_mixup_trains_from_an_earlier_run_and_is_pictured(finished, folders
     assert all(title in page for title in ("Saliency Fuse", "M-Mix", "Crop 6 by confidence, dropped"))
     both = cli("report", finished, tmp_path / "run", "--output", tmp_path / "both.html").strip()
     assert both.endswith("both.html") and "Side by side" in (tmp_path / "both.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fingerprint", "data", "protocol", "expected"),
+    [
+        (None, {}, {"episodes": 7}, []),
+        ("other", {}, {}, ["different data"]),
+        ("other", {"stored_size": 500}, {}, ["different sizes"]),
+        ("other", {"stored_size": 500, "name": "cub"}, {}, ["different data"]),
+        (None, {}, {"imbalance": 2.0}, ["differ in: imbalance"]),
+    ],
+)
+def test_a_comparison_says_how_the_tests_differ(finished, fingerprint, data, protocol, expected):
+    one = results_of(finished)
+    other = one | {"data": one["data"] | data, "protocol": one["protocol"] | protocol}
+    notes = caveats([one, other | {"data_fingerprint": fingerprint or one["data_fingerprint"]}])
+    assert all(words in note for words, note in zip(expected, notes, strict=True))
 
 
 def test_the_dual_recipe_runs_from_imported_weights(folders, cli, tmp_path):

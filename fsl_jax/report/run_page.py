@@ -14,7 +14,7 @@ from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE
 from fsl_jax.files import read_arrays, read_json, read_json_lines
 from fsl_jax.report import plots
 from fsl_jax.report.html import write_page
-from fsl_jax.report.tables import accuracy_table, provenance, stage_rows
+from fsl_jax.report.tables import accuracy_table, caveats, provenance, stage_rows
 
 
 def runs_in(path: epath.Path) -> list[epath.Path]:
@@ -80,7 +80,7 @@ def write_report(folders: Sequence[epath.Path], output: epath.PathLike) -> None:
         output,
         title=" · ".join(runs),
         comparison=len(tested) > 1 and accuracy_table([{"name": name, **results} for name, results in tested.items()]),
-        same_data=len({results["data_fingerprint"] for results in tested.values()}) == 1,
+        caveats=len(tested) > 1 and caveats(list(tested.values())),
         curves=plots.curves({name: read_json_lines(folder / "metrics.jsonl") for name, folder in runs.items()}),
         runs=sections,
     )

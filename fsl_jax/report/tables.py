@@ -53,3 +53,22 @@ def provenance(results: dict[str, Any]) -> list[str]:
 def as_text(table: Table) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def caveats(tested: list[dict[str, Any]]) -> list[str]:
+    """What stands in the way of comparing these results."""
+    notes = []
+    # A fingerprint is of the stored pixels, so the same images have another at another size.
+    sizes = {results["data"]["stored_size"] for results in tested}
+    fingerprints = {results["data_fingerprint"] for results in tested}
+    outlines = [[results["data"][key] for key in ("name", "split_by", "splits")] for results in tested]
+    alike = all(outline == outlines[0] for outline in outlines)
+    if len(fingerprints) > len(sizes) or (len(sizes) > 1 and not alike):
+        notes.append("These runs were tested on different data, so their accuracies do not compare.")
+    elif len(sizes) > 1:
+        listed = ", ".join(map(str, sorted(sizes)))
+        notes.append(f"The runs' data has the same name and counts, but was stored at different sizes: {listed} px.")
+    keys = ("queries", "distortion", "imbalance")
+    if differing := [key for key in keys if len({results["protocol"][key] for results in tested}) > 1]:
+        notes.append(f"The tests differ in: {', '.join(differing)}.")
+    return notes
