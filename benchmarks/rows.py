@@ -51,6 +51,7 @@ ROWS = {
     "loop_barlow": _two_views("barlow_cifar_fs"),
     "loop_simclr": _two_views("simclr_cifar_fs"),
     "step_mask_mixup": _training("mask_mixup_cifar_fs_small", "PyTorch", False, **{"train.optimizer.name": "adamw"}),  # type: ignore[arg-type]
+    "step_mask_mixup_fc100": _training("mask_mixup_fc100", "PyTorch", False, **{"train.batch_size": 1}),  # type: ignore[arg-type]
     "step_convnext_84": _episodic("convnext", 84, (4, 3, 5), "timm"),
     "step_convnext_128": _episodic("convnext", 128, (4, 3, 5), "timm"),
     "step_dual_84": _episodic("convnext", 84, (4, 3, 5), "timm", support_depths=(3, 3, 27, 3)),
