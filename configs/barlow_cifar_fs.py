@@ -2,7 +2,7 @@
 
     fsl-jax train --config=barlow_cifar_fs --config.data.path=cifar100/
 
-Expect about 43.1 / 57.5 (5-way 1-shot / 5-shot, ± 0.2), from 31.8 / 41.3 untrained, in 15 minutes on two CPU cores.
+Expect about 43.1 / 57.5 (5-way 1-shot / 5-shot, ± 0.2), from 31.8 / 41.3 untrained, in under 15 minutes on two cores.
 That is 12 epochs, and validation accuracy is still rising: with an accelerator, raise train.steps.
 """
 

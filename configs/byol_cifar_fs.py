@@ -2,7 +2,7 @@
 
     fsl-jax train --config=byol_cifar_fs --config.data.path=cifar100/
 
-Cut to --config.train.steps=200, about a minute on two CPU cores, it gives 35.0 / 43.3 (5-way 1-shot / 5-shot, ± 0.2),
+Cut to --config.train.steps=1200, a few minutes on a CPU, it gives 37.5 / 48.5 (5-way 1-shot / 5-shot, ± 0.2),
 from 31.8 / 41.3 untrained. It has not been run to its end.
 """
 

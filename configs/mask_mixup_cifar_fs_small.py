@@ -3,6 +3,7 @@
     fsl-jax train --config=mask_mixup_cifar_fs_small --config.data.path=cifar100/
 
 Expect about 61.5 / 75.8 (5-way 1-shot / 5-shot, ± 0.4 / 0.6 over seeds). It takes 10 minutes on one CPU core.
+FC100 has fewer training classes: add --config.data.name=fc100 --config.train.episode.way=60.
 """
 
 from ml_collections import ConfigDict
