@@ -2,7 +2,7 @@
 
 fsl-jax train --config=protonet_cifar_fs --config.data.path=cifar100/
 
-Expect about 55.6 / 72.7 (5-way 1-shot / 5-shot, ± 0.2) in 8 minutes on two CPU cores. Published: 55.5 / 72.0.
+Expect about 55.6 / 72.7 (5-way 1-shot / 5-shot, ± 0.2) in 6 minutes on two CPU cores. Published: 55.5 / 72.0.
 """
 
 from ml_collections import ConfigDict
