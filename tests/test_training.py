@@ -162,6 +162,17 @@ def test_mask_mixup_trains_from_an_earlier_run_and_is_pictured(finished, folders
     both = cli("report", finished, tmp_path / "run", "--output", tmp_path / "both.html").strip()
     assert both.endswith("both.html") and "Side by side" in (tmp_path / "both.html").read_text()
 
+    # As format version 1 stored it, the run is found finished, and can then be continued.
+    path, command = tmp_path / "run" / "config.json", ("train", "--config", config, "--workdir", tmp_path / "run")
+    stored = json.loads(path.read_text()) | {"format_version": 1}
+    del stored["train"]["method"]["blending"], stored["train"]["method"]["crop_size"]
+    path.write_text(json.dumps(stored))
+    cli(*command, *tiny(folders), *changes)
+    assert not any(path.parent.glob("results-*.json"))
+    assert "blending: 1.0 there" in cli(*command, *tiny(folders), *changes, *flags(train__method__blending=2), status=1)
+    cli(*command, *tiny(folders), *changes, *flags(train__steps=3))
+    assert metrics_of(path.parent)[-1]["step"] == 3 and json.loads(path.read_text())["format_version"] == 2
+
 
 @pytest.mark.parametrize(
     ("fingerprint", "data", "protocol", "expected"),

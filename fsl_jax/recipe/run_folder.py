@@ -16,7 +16,7 @@ from fsl_jax.errors import UserError, require_format
 from fsl_jax.files import digest, read_json, write_json
 from fsl_jax.recipe.loading import flatten
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These change neither the batches nor the weights. The data is compared by fingerprint, wherever it lies.
 HARMLESS = re.compile(
     r"data\.(path|placement)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
@@ -62,7 +62,7 @@ def claimed(folder: epath.Path, config: ConfigDict, data_fingerprint: str) -> It
                 stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
             except filelock.Timeout:
                 raise UserError(f"Another run is using {folder}. Wait for it, or name another --workdir.") from None
-        stored = read_json(path) if path.exists() else None
+        stored = _migrated(read_json(path)) if path.exists() else None
         if stored is not None:
             _require_compatible(folder, stored, record)
         wait_for_all_hosts("config read")
@@ -72,6 +72,18 @@ def claimed(folder: epath.Path, config: ConfigDict, data_fingerprint: str) -> It
                 results.replace(folder / f"results-{len(list(folder.glob('results-*.json'))) + 1}.json")
             write_json(path, record)
         yield stored == record
+
+
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 lacks two of Mask Mixup's options. Its runs had uniform ratios and full-size crops."""
+    if stored.get("format_version") != 1:
+        return stored
+    stages = {
+        name: section | {"method": section["method"] | {"blending": 1.0, "crop_size": 0}}
+        for name, section in stored.items()
+        if isinstance(section, dict) and section.get("task") == "mask_mixup"
+    }
+    return stored | stages | {"format_version": 2}
 
 
 def _require_compatible(folder: epath.Path, stored: dict[str, Any], record: dict[str, Any]) -> None:
