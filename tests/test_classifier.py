@@ -179,6 +179,14 @@ def test_onnxruntime_gives_the_classifiers_probabilities(backbone, home, cli, tm
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == sorted(NAMES)
 
 
+def test_a_name_in_either_unicode_form_adds_to_the_same_class(home, tmp_path):
+    images = [class_image(number, 0) for number in range(2)]
+    FewShotClassifier(home / "model").fit(images, ["cafe\u0301", "tea"]).save(tmp_path / "saved")
+    write_class_folders(tmp_path / "more", ["caf\u00e9"], 1)
+    classifier = FewShotClassifier.load(tmp_path / "saved").partial_fit(tmp_path / "more")
+    assert classifier.classes_.tolist() == ["cafe\u0301", "tea"]
+
+
 def test_the_docs_examples_run(home, cli, tmp_path, monkeypatch):
     """Every command and Python block of the pages on one's own images."""
     root = Path(__file__).parents[1]

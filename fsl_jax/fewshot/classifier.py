@@ -104,7 +104,9 @@ class FewShotClassifier:
         listed = _listed(images)
         if len(listed) != len(labels) or not listed:
             raise UserError(f"There are {len(listed)} images and {len(labels)} labels. Give one label for each image.")
-        all_labels = np.array([*self._labels[:keep], *labels]).tolist()
+        spellings: dict[str, Any] = {}  # A class keeps the form of its name that came first.
+        given = np.array([*self._labels[:keep], *labels]).tolist()
+        all_labels = [spellings.setdefault(composed(str(label)), label) for label in given]
         if len(set(all_labels)) < 2:
             raise UserError(f"A classifier needs at least two classes, but the only one is '{all_labels[0]}'.")
         features = np.concatenate([self._features[:keep], *(part for _, part in self._embed(listed, "support"))])
