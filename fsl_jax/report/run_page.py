@@ -80,7 +80,7 @@ def write_report(folders: Sequence[epath.Path], output: epath.PathLike) -> None:
         output,
         title=" · ".join(runs),
         comparison=len(tested) > 1 and accuracy_table([{"name": name, **results} for name, results in tested.items()]),
-        caveats=len(tested) > 1 and caveats(list(tested.values())),
+        caveats=caveats(list(tested.values())),
         curves=plots.curves({name: read_json_lines(folder / "metrics.jsonl") for name, folder in runs.items()}),
         runs=sections,
     )
