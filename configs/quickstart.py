@@ -2,7 +2,7 @@
 
 fsl-jax train --config=quickstart
 
-Expect about 93 / 98 (5-way 1-shot / 5-shot, ± 0.3) on unseen characters, from 23 / 26 untrained, in under two minutes
+Expect about 92 / 98 (5-way 1-shot / 5-shot, ± 0.3) on unseen characters, from 23 / 26 untrained, in under two minutes
 on two CPU cores.
 """
 
