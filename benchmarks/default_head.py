@@ -47,7 +47,7 @@ def compare(features: np.ndarray, labels: np.ndarray, count: int) -> None:
         "default, class token": partial(default, token),
         "default": partial(default, features),
     }
-    queries = min(15, np.bincount(labels).min() - 5)
+    queries = min(15, int(np.bincount(labels).min()) - 5)
     drawn = [draw_episodes(labels, EpisodeShape(5, shot, queries), count, 0) for shot in (1, 5)]
     print("| head | 1-shot | 5-shot |\n|---|---|---|")
     for name, rival in rivals.items():

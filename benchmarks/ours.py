@@ -23,7 +23,6 @@ from fsl_jax.fewshot.embedding import Features, embed_rows
 from fsl_jax.fewshot.episodes import draw_episodes, score
 from fsl_jax.heads import HEADS
 from fsl_jax.models.encoder import Card, Encoder
-from fsl_jax.ops import compiler_options
 from fsl_jax.sharding import by_rows, fitted_mesh
 from fsl_jax.solvers import lasso_entry_points
 from fsl_jax.training.step import initial_state, make_step
@@ -48,7 +47,7 @@ def training(recipe: Recipe, whole_loop: bool, steps: int) -> Job:
 
 
 def _call(count: int, function: Any, *arguments: Any) -> Job:
-    compiled, on_device = jax.jit(function, compiler_options=compiler_options()), jax.device_put(arguments)
+    compiled, on_device = jax.jit(function), jax.device_put(arguments)
     return lambda: (jax.block_until_ready(compiled(*on_device)), count)[1]
 
 

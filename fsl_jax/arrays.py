@@ -1,7 +1,7 @@
 """A module's arrays as a flat dictionary by dotted name: the form that is stored, sharded and optimised."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from flax import nnx
@@ -9,7 +9,6 @@ from flax import nnx
 from fsl_jax.errors import UserError
 
 Arrays = dict[str, Any]
-M = TypeVar("M", bound=nnx.Module)
 
 
 def named_arrays(module: nnx.Module, kind: Any = ...) -> Arrays:
@@ -18,7 +17,7 @@ def named_arrays(module: nnx.Module, kind: Any = ...) -> Arrays:
     return {".".join(map(str, path)): variable.get_value() for path, variable in variables}
 
 
-def builder(module: M) -> Callable[[Mapping[str, Any]], M]:
+def builder[M: nnx.Module](module: M) -> Callable[[Mapping[str, Any]], M]:
     """A function that makes a copy of `module` around other arrays. It holds none of the module's own."""
     graph, state = nnx.split(module)
     structure = jax.tree.structure(state)
@@ -26,7 +25,7 @@ def builder(module: M) -> Callable[[Mapping[str, Any]], M]:
     return lambda arrays: nnx.merge(graph, jax.tree.unflatten(structure, [arrays[name] for name in names]))
 
 
-def filled(blank: M, arrays: Mapping[str, Any], origin: object) -> M:
+def filled[M: nnx.Module](blank: M, arrays: Mapping[str, Any], origin: object) -> M:
     """`blank` with all its arrays replaced. A missing, spare or misshapen array is an error, so none stays random."""
     expected = named_arrays(blank)
     for name, slot in expected.items():

@@ -2,15 +2,13 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-import pi_heif
+import pillow_heif
 from PIL import Image, ImageOps
 
 from fsl_jax.errors import UserError
@@ -34,7 +32,6 @@ SUFFIXES = (
 
 # A file's path, its bytes, or its pixels.
 ImageLike = str | os.PathLike | bytes | np.ndarray | Image.Image
-T = TypeVar("T")
 
 
 def is_hidden(name: str) -> bool:
@@ -76,7 +73,7 @@ def image_files(path: str | os.PathLike) -> list[str]:
 
 @cache
 def _register_heif() -> None:
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
 
 
 def open_image(image: ImageLike, side: int | None = None) -> Image.Image:
@@ -127,11 +124,6 @@ def centre_square(image: Image.Image, side: int) -> np.ndarray:
 def decode(image: ImageLike, side: int) -> np.ndarray:
     """The image's centre square at `side`, in bytes."""
     return centre_square(open_image(image, side), side)
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    return iter(lambda: list(islice(iterator, size)), [])
 
 
 def decoder_pool() -> ThreadPoolExecutor:

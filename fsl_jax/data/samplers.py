@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +11,6 @@ if TYPE_CHECKING:  # Preparing data needs no JAX.
     import jax
 
 Sampler = Callable[[int], np.ndarray]
-A = TypeVar("A", np.ndarray, "jax.Array")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +31,7 @@ class EpisodeShape:
     def query_labels(self) -> np.ndarray:
         return np.repeat(np.arange(self.way), self.queries)
 
-    def split(self, rows: A) -> tuple[A, A]:
+    def split[A: (np.ndarray, jax.Array)](self, rows: A) -> tuple[A, A]:
         """The supports and the queries among the rows of whole episodes, each still flat and in order."""
         classes = rows.reshape(-1, self.per_class, *rows.shape[1:])
         support, queries = classes[:, : self.shot], classes[:, self.shot :]

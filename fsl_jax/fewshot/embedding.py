@@ -13,7 +13,6 @@ from fsl_jax.augment.geometry import to_unit_range
 from fsl_jax.console import progress_bar
 from fsl_jax.data.splits import Split
 from fsl_jax.models.encoder import Encoder, Role
-from fsl_jax.ops import compiler_options
 from fsl_jax.sharding import fitted_mesh, read_rows, replicated
 
 # A change to images in [0, 1], made on the device before they are embedded.
@@ -51,9 +50,7 @@ def embed_rows(
     encoder, size = jax.device_put(encoder, replicated(mesh)), batch_size(encoder, len(rows), mesh)
     features = np.empty((len(rows) + -len(rows) % size, encoder.feature_count), np.float32)
     padded = np.resize(rows, len(features))
-    embed = jax.jit(
-        _embed_batch, static_argnums=(2, 3, 4), out_shardings=replicated(mesh), compiler_options=compiler_options()
-    )
+    embed = jax.jit(_embed_batch, static_argnums=(2, 3, 4), out_shardings=replicated(mesh))
     pending = None
     with progress_bar() as bar:
         job = bar.add_task("Embedding", total=len(rows), status="images", visible=len(rows) > 8 * size)

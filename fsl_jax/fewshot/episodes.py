@@ -33,7 +33,7 @@ def draw_episodes(labels: np.ndarray, shape: EpisodeShape, count: int, seed: int
     """
     rng, index = np.random.default_rng([seed, shape.way, shape.shot]), ClassIndex(labels)
     total = shape.way * shape.queries
-    most = min(total, index.sizes.min() - shape.shot) if imbalance else shape.queries
+    most = min(total, int(index.sizes.min()) - shape.shot) if imbalance else shape.queries
     positions = index.episodes(rng, count, shape.way, shape.shot + most)
     # Each class's candidates arrive at its own rate, and the first to arrive become the queries.
     chosen = np.broadcast_to(np.arange(total), (count, total))

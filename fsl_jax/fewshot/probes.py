@@ -21,7 +21,7 @@ def probe(
     known, unknown = (embed_rows(encoder, split.images, split.rows) for split in (labelled, held_out))
     names = np.array(labelled.classes)
     probes = {
-        "linear": make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=500)),
+        "linear": make_pipeline(StandardScaler(), LogisticRegression(alpha=100, max_iter=500)),
         "knn": KNeighborsClassifier(min(20, len(known)), metric="cosine", weights="distance"),
     }
     predictions = {name: model.fit(known, labelled.labels).predict(unknown) for name, model in probes.items()}

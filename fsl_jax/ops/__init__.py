@@ -1,13 +1,12 @@
 """Convolution, pooling, products and solves: one function an operation, with the backend's choice behind it."""
 
-from fsl_jax.ops.backend import compiler_options, stock_ops
+from fsl_jax.ops.backend import stock_ops
 from fsl_jax.ops.convolution import conv, depthwise_conv
 from fsl_jax.ops.dense import dense
 from fsl_jax.ops.pooling import halving_max_pool, stem_max_pool
 from fsl_jax.ops.solve import positive_solve
 
 __all__ = [
-    "compiler_options",
     "conv",
     "dense",
     "depthwise_conv",

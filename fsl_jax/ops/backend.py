@@ -17,8 +17,3 @@ def unfused(x: jax.Array) -> jax.Array:
     XLA:CPU would otherwise repeat a long sum in each of its users, or fuse in a reshape and not vectorise the loop.
     """
     return jax.lax.optimization_barrier(x) if use_cpu_paths() else x
-
-
-def compiler_options() -> dict[str, str]:
-    """For the outermost `jit`. Unlike later ones, jax 0.10 would drop the CPU paths' barriers before it fuses."""
-    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if use_cpu_paths() else {}
