@@ -10,9 +10,17 @@ def matmul(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
+def inverse_lengths(x: Float[Array, "... d"]) -> Float[Array, "... 1"]:
+    """Zero for a zero vector, which has no direction. Any floor on its length would give it a huge gradient."""
+    squares = (x * x).sum(-1, keepdims=True)
+    is_zero = squares < 1e-24
+    return jnp.where(is_zero, 0, jax.lax.rsqrt(jnp.where(is_zero, 1, squares)))
+
+
 def unit(x: Float[Array, "... d"]) -> Float[Array, "... d"]:
-    """Vectors scaled to length one. A zero vector stays zero, with a finite gradient."""
-    return x * jax.lax.rsqrt(jnp.maximum((x * x).sum(-1, keepdims=True), 1e-24))
+    """Vectors scaled to length one, in at least float32. A zero vector stays zero, and has no gradient."""
+    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    return x * inverse_lengths(x)
 
 
 def cosines(left: Float[Array, "... n d"], right: Float[Array, "... m d"]) -> Float[Array, "... n m"]:

@@ -8,6 +8,7 @@ from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import normalize
 
 from benchmarks.rows import HEAD_SETTINGS, HEADS_WITH_PEERS, clustered_features
+from fsl_jax import UserError
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.fewshot.embedding import Features
 from fsl_jax.fewshot.episodes import draw_episodes, mean_and_interval, score
@@ -48,6 +49,19 @@ def test_every_head_is_about_as_good_as_the_nearest_mean_or_better(name):
     gain = summary["accuracy"] - score(BOTH, episodes, "prototype").summary()["accuracy"]
     assert gain > (3 if name in ("soft_k_means", "bd_cspn", "pt_map", "sot") else -3)
     assert summary["transductive"] == (name in TRANSDUCTIVE)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_a_head_refuses_shapes_that_do_not_fit(name):
+    support, targets, queries = normal(4, 6), np.eye(2).repeat(2, 0), normal(5, 6)
+    for wrong in (
+        (support, targets.argmax(1), queries),
+        (support, targets[:1], queries),
+        (support, targets, queries[0]),
+        (support, targets, queries[:, :1]),
+    ):
+        with pytest.raises(UserError, match=rf"{name} needs support \(s, d\), targets \(s, way\), queries \(q, d\)"):
+            HEADS[name](*wrong)
 
 
 def test_sinkhorn_fills_the_columns_equally():

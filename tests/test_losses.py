@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
-from fsl_jax import losses
+from fsl_jax import UserError, losses
 from tests.support import normal, relative_error
 
 
@@ -80,6 +80,40 @@ def test_prototype_logits_match_cdist(distance, metric, offset):
     support, queries = normal(4, 3, 8) + 5, normal(10, 8) + 5
     expected = offset - cdist(queries, support.mean(1), metric)
     assert relative_error(losses.prototype_logits(support, queries, distance), expected) < 1e-5
+
+
+POSITIVE = np.arange(6) // 2 == np.arange(3)[:, None]
+SHAPES = {
+    "nt_xent": (losses.nt_xent, (6, 4), (6, 4)),
+    "barlow_twins": (losses.barlow_twins, (6, 4), (6, 4)),
+    "byol": (losses.byol, (6, 2, 4), (6, 2, 4)),
+    "simsiam": (losses.simsiam, (6, 2, 4), (6, 2, 4)),
+    "euclidean": (losses.prototype_logits, (3, 1, 4), (3, 4)),
+    "cosine": (lambda *pair: losses.prototype_logits(*pair, "cosine"), (3, 1, 4), (3, 4)),
+    "info_nce": (lambda *pair: losses.episodic_info_nce(*pair, POSITIVE), (6, 4), (3, 4)),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_float16_with_a_zero_row_and_a_large_one_gives_float32s_value_and_gradient(name):
+    loss, *shapes = SHAPES[name]
+    first, second = (normal(*shape, seed=seed).astype(np.float16) for seed, shape in enumerate(shapes))
+    first[0], second[0], first[1] = 0, 0, 300 * first[1]
+    both = jax.jit(jax.value_and_grad(lambda *pair: loss(*pair).sum(), (0, 1)))
+    narrow, wide = both(first, second), both(first.astype(np.float32), second.astype(np.float32))
+    for found, expected in zip(jax.tree.leaves(narrow), jax.tree.leaves(wide), strict=True):
+        assert np.isfinite(found).all()
+        np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shapes_that_would_broadcast_are_refused(name):
+    loss, *shapes = SHAPES[name]
+    first, second = (normal(*shape) for shape in shapes)
+    wrong = [(first, second[..., :1]), (first, second[0]), (first[None], second[None]), (first[:0], second[:0])]
+    for pair in wrong + [(first, second[:1])] * (name not in ("euclidean", "cosine")):
+        with pytest.raises(UserError, match="but was given"):
+            loss(*pair)
 
 
 def test_the_gradient_is_finite_at_zero_distance():

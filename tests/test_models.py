@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import optax
@@ -6,6 +8,7 @@ from flax import nnx
 
 from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.errors import UserError
+from fsl_jax.models.conv4 import Block
 from fsl_jax.models.encoder import Card, Encoder
 from fsl_jax.models.layers import BatchNorm, Training
 from fsl_jax.models.resnet12 import drop_block
@@ -41,10 +44,39 @@ def test_sizes_at_84_px(backbone, parameters, features, side):
     assert jax.eval_shape(lambda tower, x: tower.feature_map(x, None), encoder.query, images).shape[1] == side
 
 
+def test_an_encoder_built_under_jit_has_the_same_weights():
+    def weights(key):
+        return named_arrays(Encoder(Card("conv4", 16, {"widths": (4, 4)}), rngs=nnx.Rngs(key)))
+
+    for traced in (jax.jit(weights)(KEY), jax.jit(lambda: weights(0))()):
+        jax.tree.map(np.testing.assert_array_equal, traced, weights(KEY))
+    assert weights(KEY)["query.blocks.0.conv.kernel"].all()
+
+
 def test_batch_norm_matches_flax():
     ours, theirs, x = BatchNorm(3), nnx.BatchNorm(3, momentum=0.9, rngs=nnx.Rngs(0)), 2 * normal(8, 4, 4, 3) + 1
     assert relative_error(ours(x, Training(KEY)), theirs(x)) < 1e-5
     assert relative_error(ours(x, None), theirs(x, use_running_average=True)) < 1e-5
+
+
+@pytest.mark.parametrize("training", [None, Training(KEY)])
+def test_a_conv4_block_equals_norm_then_relu_then_pooling_whatever_the_scales_sign(training):
+    block, x = Block(3, 8, 3, rngs=nnx.Rngs(0)), normal(4, 7, 6, 3)
+    arrays = {name: array + 0.3 * normal(*array.shape) for name, array in named_arrays(block).items()}
+    arrays["norm.scale"] = np.linspace(-1, 1, 8, dtype=np.float32)
+
+    def in_order(block, x, training):
+        return nnx.max_pool(jax.nn.relu(block.norm(block.conv(x), training)), (2, 2), (2, 2))
+
+    def outcome(forward):
+        def loss(arrays, x):
+            copy = builder(block)(arrays)
+            return jax.numpy.sin(forward(copy, x, training)).sum(), named_arrays(copy)
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))(arrays, x)
+
+    close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
+    jax.tree.map(close, outcome(Block.__call__), outcome(in_order))
 
 
 def test_drop_block_drops_its_share_in_whole_squares_and_keeps_the_mean():

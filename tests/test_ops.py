@@ -83,6 +83,26 @@ def test_conv_matches_xla_on_devices_that_do_not_divide_the_batch(all_devices):
         test_conv_matches_xla((7, 12, 12, 16), 3, 1, 1)
 
 
+@pytest.mark.parametrize(
+    ("operation", "shape", "kernel"),
+    [
+        (lambda x, k: ops.conv(x, k, 1, 1), (4, 16, 16, 32), (3, 3, 32, 32)),
+        (lambda x, k: ops.conv(x, k, 2, 3), (4, 16, 16, 3), (7, 7, 3, 32)),
+        (ops.depthwise_conv, (4, 16, 16, 8), (7, 7, 1, 8)),
+    ],
+)
+def test_in_bfloat16_values_and_gradients_are_off_by_little_more_than_their_rounding(operation, shape, kernel):
+    def everything(*arguments):
+        value, pull = jax.vjp(operation, *arguments)
+        return value, *pull(normal(*value.shape, seed=1).astype("bfloat16").astype(value.dtype))
+
+    narrow = [normal(*sides).astype("bfloat16") for sides in (shape, kernel)]
+    with ops.stock_ops(True):
+        exact = jax.jit(everything)(*(array.astype(np.float32) for array in narrow))
+    for found, expected in zip(jax.jit(everything)(*narrow), exact, strict=True):
+        assert found.dtype == "bfloat16" and relative_error(found.astype(np.float32), expected) < 0.008
+
+
 def test_a_tie_passes_the_gradient_on_once():
     assert jax.grad(lambda x: ops.halving_max_pool(x).sum())(np.ones((1, 4, 4, 1), np.float32)).sum() == 4
 

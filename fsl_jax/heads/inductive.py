@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from fsl_jax.vectors import matmul, unit
+from fsl_jax.shapes import checked
+from fsl_jax.vectors import inverse_lengths, matmul, unit
 
 Support = Float[Array, "s d"]
 Targets = Float[Array, "s way"]
@@ -26,28 +27,34 @@ def nearness(queries: Queries, centres: Float[Array, "way d"]) -> Logits:
     return 2 * matmul(queries, offsets.T) - (offsets * (centres + middle)).sum(1)
 
 
+@checked
 def prototype(support: Support, targets: Targets, queries: Queries) -> Logits:
     """The nearest class mean, by Euclidean distance (Snell et al. 2017)."""
     return nearness(queries, class_means(support, targets))
 
 
+@checked
 def cosine(support: Support, targets: Targets, queries: Queries) -> Logits:
     """The nearest class mean, by angle."""
-    lengths = jnp.sqrt(jnp.maximum((queries * queries).sum(1, keepdims=True), 1e-24))
-    return matmul(queries, unit(class_means(support, targets)).T) / lengths
+    return matmul(queries, unit(class_means(support, targets)).T) * inverse_lengths(queries)
 
 
-def simpleshot(support: Support, targets: Targets, queries: Queries, centre: Array | None = None) -> Logits:
+@checked
+def simpleshot(
+    support: Support, targets: Targets, queries: Queries, centre: Float[Array, " d"] | None = None
+) -> Logits:
     """`cosine` after centring (Wang et al. 2019): on the training classes' mean, or without one the supports'."""
     centre = support.mean(0) if centre is None else centre
     return cosine(support - centre, targets, queries - centre)
 
 
+@checked
 def matching(support: Support, targets: Targets, queries: Queries) -> Logits:
     """Attention over the support images (Vinyals et al. 2016), without the learnt context LSTMs."""
     return jnp.log(matmul(jax.nn.softmax(matmul(queries, unit(support).T)), targets) + 1e-12)
 
 
+@checked
 def ridge(support: Support, targets: Targets, queries: Queries, penalty: float = 1.0) -> Logits:
     """Ridge regression from unit features to the labels (Bertinetto et al. 2019)."""
     support = unit(support)
@@ -66,6 +73,7 @@ def tuned(centres: Array, loss: Callable[[Array], Array], steps: int, learning_r
     return jax.lax.fori_loop(0, steps, step, (centres, optimizer.init(centres)))[0]
 
 
+@checked
 def logistic(
     support: Support,
     targets: Targets,

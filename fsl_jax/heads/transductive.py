@@ -6,9 +6,11 @@ import optax
 from jaxtyping import Array, Float
 
 from fsl_jax.heads.inductive import Logits, Queries, Support, Targets, class_means, nearness, tuned
+from fsl_jax.shapes import checked
 from fsl_jax.vectors import matmul, unit
 
 
+@checked
 def soft_k_means(support: Support, targets: Targets, queries: Queries, steps: int = 10, scale: float = 10.0) -> Logits:
     """Each query pulls on the class means by its soft assignment (Ren et al. 2018)."""
     support, queries = unit(support), unit(queries)
@@ -35,12 +37,14 @@ def _rectified_centres(support: Support, targets: Targets, queries: Queries) -> 
     return total / (support_weights.sum(0) + query_weights.sum(0))[:, None]
 
 
+@checked
 def bd_cspn(support: Support, targets: Targets, queries: Queries) -> Logits:
     """Prototype rectification (Liu et al. 2020)."""
     support, queries = unit(support), unit(queries)
     return matmul(queries, unit(_rectified_centres(support, targets, queries)).T)
 
 
+@checked
 def laplacian_shot(
     support: Support, targets: Targets, queries: Queries, steps: int = 20, neighbours: int = 2, weight: float = 0.7
 ) -> Logits:
@@ -56,6 +60,7 @@ def laplacian_shot(
     )
 
 
+@checked
 def tim(
     support: Support,
     targets: Targets,

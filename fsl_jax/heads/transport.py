@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fsl_jax.heads.inductive import Logits, Queries, Support, Targets, class_means, nearness
+from fsl_jax.shapes import checked
 from fsl_jax.vectors import matmul, unit
 
 
@@ -20,6 +21,7 @@ def sinkhorn(scores: Float[Array, "n m"], prices: Float[Array, " m"], rounds: in
     return scores + prices, prices
 
 
+@checked
 def pt_map(
     support: Support,
     targets: Targets,
@@ -54,6 +56,7 @@ def pt_map(
     return assign(*jax.lax.fori_loop(0, steps, step, start))[0]
 
 
+@checked
 def sot(support: Support, targets: Targets, queries: Queries, scale: float = 10.0) -> Logits:
     """PT-MAP on each image's row of the episode's transport plan onto itself (Shalam and Korman 2022)."""
     features = unit(jnp.concatenate([support, queries]))

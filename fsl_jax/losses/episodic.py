@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from fsl_jax.errors import look_up
+from fsl_jax.shapes import checked
 from fsl_jax.vectors import cosines, squared_distances
 
 SIMILARITIES: dict[str, Callable[[Array, Array], Array]] = {
@@ -17,6 +18,7 @@ SIMILARITIES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
+@checked
 def prototype_logits(
     support: Float[Array, "way shot d"], queries: Float[Array, "q d"], distance: str = "euclidean"
 ) -> Float[Array, "q way"]:
@@ -24,6 +26,7 @@ def prototype_logits(
     return look_up(SIMILARITIES, distance, "distance")(queries, support.mean(1))
 
 
+@checked
 def episodic_info_nce(
     support: Float[Array, "s d"], queries: Float[Array, "q d"], positive: Bool[Array, "q s"], scale: float = 7.0
 ) -> Float[Array, " q"]:

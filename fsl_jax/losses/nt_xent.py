@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from fsl_jax.shapes import checked
 from fsl_jax.vectors import matmul, unit
 
 BLOCK = 256
 
 
+@checked
 def nt_xent(first: Float[Array, "b d"], second: Float[Array, "b d"], temperature: float = 0.1) -> Float[Array, ""]:
     """Dual-model paper, Eq. 1, averaged over all 2B views."""
-    pairs = unit(jnp.stack([first, second], 1).astype(jnp.float32))
+    pairs = unit(jnp.stack([first, second], 1))
     positive = (pairs[:, 0] * pairs[:, 1]).sum(-1).mean() / temperature
     return _mean_log_partition(pairs.reshape(-1, pairs.shape[-1]), temperature) - positive
 

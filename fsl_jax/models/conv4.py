@@ -9,13 +9,19 @@ from flax import nnx
 from jaxtyping import Array
 
 from fsl_jax import ops
-from fsl_jax.models.layers import Backbone, ConvNorm, Training, run_blocks
+from fsl_jax.models.layers import Backbone, ConvNorm, Training, moments, run_blocks
 
 
 class Block(ConvNorm):
     def __call__(self, x: Array, training: Training | None) -> Array:
-        # ReLU commutes with the maximum, and after it has a quarter of the values to visit.
-        return jax.nn.relu(ops.halving_max_pool(super().__call__(x, training)))
+        # Pooling first leaves the norm and ReLU a quarter of the values. They commute with the maximum once the
+        # channels that the norm scales by a negative number are turned over.
+        assert self.norm.scale is not None
+        sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
+        turned = ops.conv(x, (self.conv.kernel[...] * sign).astype(x.dtype), padding=1)
+        mean, mean_square = moments(turned)
+        gain, offset = self.norm.affine(training and (sign * mean, mean_square))
+        return jax.nn.relu(ops.halving_max_pool(turned) * (sign * gain) + offset).astype(x.dtype)
 
 
 class Conv4(Backbone):

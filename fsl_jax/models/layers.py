@@ -57,12 +57,15 @@ def _run_block(block: Callable, x: Array, training: Training | None) -> Array:
 
 
 def normal(rngs: nnx.Rngs, shape: tuple[int, ...], std: float) -> nnx.Param:
+    # On the host, because XLA would compile a program for every distinct shape.
+    def draw(words: Array) -> np.ndarray:
+        return np.random.default_rng(np.asarray(words)).standard_normal(shape, np.float32) * np.float32(std)
+
     words = jax.random.key_data(rngs.params())
-    if isinstance(words, jax.core.Tracer):  # Only shapes are wanted, under `nnx.eval_shape`.
-        return nnx.Param(jnp.zeros(shape))
-    # Drawn on the host, because XLA would compile a program for every distinct shape.
-    values = np.random.default_rng(np.asarray(words)).standard_normal(shape, np.float32)
-    return nnx.Param(jax.device_put(values * np.float32(std)))
+    if isinstance(words, jax.core.Tracer):  # Under `jit` or `vmap`, a seed still gives the same weights.
+        like = jax.ShapeDtypeStruct(shape, np.float32)
+        return nnx.Param(jax.pure_callback(draw, like, words, vmap_method="sequential"))
+    return nnx.Param(jax.device_put(draw(words)))
 
 
 def constant(shape: int | tuple[int, ...], value: float) -> Array:
@@ -107,6 +110,12 @@ class Dense(nnx.Module):
         return x if self.bias is None else x + self.bias[...].astype(x.dtype)
 
 
+def moments(x: Array) -> tuple[Array, Array]:
+    """Each channel's mean and mean square."""
+    exact, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+    return exact.mean(axes), (exact * exact).mean(axes)
+
+
 class BatchNorm(nnx.Module):
     """Statistics are taken over the global batch, so they span devices."""
 
@@ -119,18 +128,19 @@ class BatchNorm(nnx.Module):
         self.variance = nnx.BatchStat(constant(width, 1))
 
     def __call__(self, x: Array, training: Training | None) -> Array:
-        exact = x.astype(jnp.float32)
+        gain, offset = self.affine(training and moments(x))
+        return (x.astype(jnp.float32) * gain + offset).astype(x.dtype)
+
+    def affine(self, batch_moments: tuple[Array, Array] | None) -> tuple[Array, Array]:
+        """The norm as one multiply-add a value, whose gradient needs the fewest passes over the map."""
         mean, variance = self.mean[...], self.variance[...]
-        if training is not None:
-            axes = tuple(range(x.ndim - 1))
-            mean = exact.mean(axes)
-            variance = jnp.maximum((exact * exact).mean(axes) - mean * mean, 0)
+        if batch_moments is not None:
+            mean, mean_square = batch_moments
+            variance = jnp.maximum(mean_square - mean * mean, 0)
             self.mean[...] += (1 - self.momentum) * (mean - self.mean[...])
             self.variance[...] += (1 - self.momentum) * (variance - self.variance[...])
-        # One multiply-add a value, whose gradient needs the fewest passes over the map.
         gain = jax.lax.rsqrt(variance + 1e-5) * (1 if self.scale is None else self.scale[...])
-        offset = (0 if self.bias is None else self.bias[...]) - mean * gain
-        return (exact * gain + offset).astype(x.dtype)
+        return gain, (0 if self.bias is None else self.bias[...]) - mean * gain
 
 
 class LayerNorm(nnx.Module):

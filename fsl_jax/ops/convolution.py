@@ -30,7 +30,8 @@ def conv(
         and min(height, width) > 2
         and batch * height * width >= 256
     ):
-        return on_own_rows(winograd_conv, x, kernel)
+        # The transforms magnify rounding, in their results as much as in their sums: fifteenfold in bfloat16.
+        return on_own_rows(winograd_conv, _widened(x), _widened(kernel)).astype(x.dtype)
     patches = _patches(jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0))), size, stride)
     product = unfused(patches).reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return unfused(product.reshape(*patches.shape[:3], -1))
@@ -55,4 +56,8 @@ def depthwise_conv(x: Float[Array, "b h w c"], kernel: Float[Array, "k k 1 c"]) 
         return lax.conv_general_dilated(
             x, kernel, (1, 1), "SAME", dimension_numbers=LAYOUT, feature_group_count=x.shape[-1]
         )
-    return shifted_depthwise(x, kernel[:, :, 0])
+    return shifted_depthwise(_widened(x), _widened(kernel[:, :, 0])).astype(x.dtype)
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
