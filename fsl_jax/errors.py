@@ -1,19 +1,29 @@
 """The exceptions that the command line shows without a traceback."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
 
-T = TypeVar("T")
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class UserError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy."""
 
 
+class NotFinite(UserError):
+    """A model's numbers have overflowed."""
+
+
 class Interrupted(Exception):
     """Training stopped on request, and its state is saved."""
+
+
+def out_of_space_in(text: str) -> int | None:
+    """The number of the error for a full disk that a library's message tells of, if any."""
+    return next((code for code in OUT_OF_SPACE if os.strerror(code) in text), None)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -23,7 +33,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
 
 
-def look_up(registry: Mapping[str, T], name: str, kind: str) -> T:
+def look_up[T](registry: Mapping[str, T], name: str, kind: str) -> T:
     if name not in registry:
         raise UserError(f"There is no {kind} '{name}'. {suggestion(name, registry)}")
     return registry[name]

@@ -4,15 +4,16 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import platformdirs
 from etils import epath
-
-from fsl_jax.errors import UserError
 
 
 def cache_folder() -> Path:
@@ -26,23 +27,67 @@ def digest(parts: Iterable[object]) -> str:
     return hasher.hexdigest()[:16]
 
 
-def require_writable(*paths: str | None) -> None:
-    """Finds an unusable output path before the work is done, and not after."""
-    for path in map(Path, filter(None, paths)):
-        existing = next(folder for folder in path.absolute().parents if folder.exists())
-        if path.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
-            raise UserError(f"{path} cannot be written. Name a file in a folder that you may write to.")
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def is_stream(path: epath.PathLike) -> bool:
+    """Whether it is a pipe or a device, such as /dev/stdout, which is written to and never replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
+def real_path(path: epath.PathLike) -> Path:
+    """A local path from the root, with `~` and symbolic links followed."""
+    return Path(path).expanduser().resolve()
+
+
+def folder_path(path: epath.PathLike) -> epath.Path:
+    """A folder that the user named, here or in a bucket."""
+    return epath.Path(path if is_remote(path) else real_path(path))
+
+
+@contextmanager
+def naming_failures(path: epath.PathLike) -> Iterator[None]:
+    """A failed write, as to a full disk, does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
 def write_atomically(path: epath.PathLike, content: bytes) -> None:
-    path = epath.Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    """A file that is replaced keeps its permissions and owner, and a link to it stays a link."""
+    # A bucket shows an object only once it is whole.
+    if is_remote(path) or is_stream(path):
+        epath.Path(path).write_bytes(content)
+        return
+    target = real_path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        with naming_failures(path), partial.open("xb") as file:
+            if target.exists():
+                _copy_access(target, partial)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    status = source.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # Only root may give a file away, and others only to a group of their own.
+            os.chown(target, -1, status.st_gid)
+            os.chown(target, status.st_uid, -1)
+    shutil.copymode(source, target)
+
+
+def append(path: epath.Path, content: bytes) -> None:
+    with naming_failures(path), path.open("ab") as file:
+        file.write(content)
 
 
 def write_json(path: epath.PathLike, value: Any) -> None:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -54,3 +55,9 @@ def relative_error(found, expected):
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+# Decomposed, as macOS stores them. Composed, they sort after "fig", which changes the seeded splits.
+ACCENTED = ["e\u0301clair", "e\u0301cole", "fig", *(f"class{number:02}" for number in range(12))]
+# Files that released versions wrote. tests/released/README.md says how.
+RELEASED = Path(__file__).parent / "released"

@@ -157,7 +157,7 @@ def test_mistakes_get_messages(home, cli, tmp_path, monkeypatch):
         FewShotClassifier(home / "model").predict(home / "new")
     FewShotClassifier(home / "model").fit(home / "examples").save(tmp_path / "saved")
     monkeypatch.setattr(classifier_module, "FORMAT_VERSION", 0)
-    assert "format version 1" in cli("predict", "--classifier", tmp_path / "saved", home / "new", status=1)
+    assert "format version 2" in cli("predict", "--classifier", tmp_path / "saved", home / "new", status=1)
 
 
 @pytest.mark.parametrize("backbone", CARDS)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fsl_jax.cli.arguments import parse
 from fsl_jax.cli.process import leave, restart_tuned, set_up_jax
-from fsl_jax.errors import Interrupted, UserError
+from fsl_jax.errors import OUT_OF_SPACE, Interrupted, UserError
 
 # EX_TEMPFAIL: the run is saved and asks to be started again.
 INTERRUPTED_STATUS = 75
@@ -22,7 +22,9 @@ def execute(argv: Sequence[str]) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        is_full = isinstance(error, OSError) and error.errno in OUT_OF_SPACE
+        remedy = ". What was saved earlier is whole. Make room, then run the same command again." if is_full else ""
+        print(f"Error: {error}{remedy}", file=sys.stderr)
         return 1
     except Interrupted as interruption:
         print(interruption, file=sys.stderr)

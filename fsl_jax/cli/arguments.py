@@ -74,6 +74,12 @@ def _parser() -> argparse.ArgumentParser:
         reader.add_argument("--from", dest="source", default="", metavar="PATH", help="your copy of a named dataset")
         reader.add_argument("--boxes", action="store_true", help="crop CUB's images to their bounding boxes")
         reader.add_argument("--resplit", action="store_true", help="pool the source's splits and split by class anew")
+        reader.add_argument(
+            "--numbering",
+            choices=["auto", "shared", "separate"],
+            default="auto",
+            help="for classes without names: whether a number means one class in every split",
+        )
     for classifying in (predict, fit):
         classifying.add_argument("--model", help=f"{MODEL_HELP} (default: DINOv2-S)")
         classifying.add_argument("--image-size", type=int, help="default: the model's own")

@@ -9,7 +9,7 @@ import jax
 from fsl_jax.data.dataset import OWN, name_and_path, open_dataset
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError
-from fsl_jax.fewshot.evaluation import Protocol, results_record
+from fsl_jax.fewshot.evaluation import Protocol, results_record, seen_classes
 from fsl_jax.models.storage import load_encoder
 from fsl_jax.report.tables import accuracy_table, as_text, provenance
 
@@ -28,16 +28,19 @@ def command(arguments: argparse.Namespace) -> None:
     )
     name, path = name_and_path(arguments.data, arguments.source)
     encoder = load_encoder(arguments.model, image_size=arguments.image_size)
-    dataset = open_dataset(name, path, side=encoder.card.image_size, boxes=arguments.boxes, resplit=arguments.resplit)
+    dataset = open_dataset(
+        name,
+        path,
+        side=encoder.card.image_size,
+        boxes=arguments.boxes,
+        resplit=arguments.resplit,
+        numbering=arguments.numbering,
+    )
     if not dataset.labelled:
         raise UserError(f"Evaluation needs labels, but the images of {path} are not in class folders.")
 
     # A plain folder that the model has never seen needs no part held back.
-    unseen = (
-        name == OWN
-        and not dataset.store.splits.any()
-        and not {*encoder.card.trained_classes} & {*dataset.store.classes}
-    )
+    unseen = name == OWN and not dataset.store.splits.any() and not seen_classes(encoder.card, dataset.store.classes)
     split_name = arguments.split or ("all" if unseen else "test")
     if split_name == "all":
         whole = Split.whole(dataset.store)

@@ -4,12 +4,11 @@ import argparse
 import logging
 
 from fsl_jax.fewshot.classifier import FewShotClassifier
-from fsl_jax.fewshot.export import export_onnx
-from fsl_jax.files import require_writable
+from fsl_jax.fewshot.export import EXPORT, export_onnx
 
 
 def command(arguments: argparse.Namespace) -> None:
-    require_writable(arguments.output)
+    EXPORT.require_free(arguments.output, [arguments.classifier])
     # The converter logs a traceback for each of its plugins, for libraries not used here, that fails to load.
     for library in ("jax2onnx", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)

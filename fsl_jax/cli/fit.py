@@ -4,29 +4,31 @@ import argparse
 from collections import defaultdict
 
 from fsl_jax.errors import UserError
-from fsl_jax.fewshot.classifier import DEFAULT_MODEL, FewShotClassifier, labelled_files
-from fsl_jax.files import require_writable
+from fsl_jax.fewshot.classifier import CLASSIFIER, DEFAULT_MODEL, FewShotClassifier
+from fsl_jax.fewshot.inputs import labelled_files
+from fsl_jax.outputs import taking_turns
 from fsl_jax.report.tables import as_text
 
 MOST_SUSPECTS = 20
 
 
-def fitted_classifier(arguments: argparse.Namespace) -> FewShotClassifier:
+def fitted_classifier(arguments: argparse.Namespace, files: list[str], labels: list[str]) -> FewShotClassifier:
     """The saved classifier if one is named, or a new one, with the examples of --support added."""
     if arguments.classifier and (arguments.model or arguments.image_size):
         raise UserError("A saved classifier holds its own model. Leave out --model and --image-size.")
-    examples = arguments.support and labelled_files(arguments.support)  # Checked before a model is downloaded.
     if arguments.classifier:
         classifier = FewShotClassifier.load(arguments.classifier)
     else:
         classifier = FewShotClassifier(arguments.model or DEFAULT_MODEL, image_size=arguments.image_size)
-    return classifier.partial_fit(*examples) if examples else classifier
+    return classifier.partial_fit(files, labels) if arguments.support else classifier
 
 
 def command(arguments: argparse.Namespace) -> None:
-    require_writable(arguments.output)
-    classifier = fitted_classifier(arguments)
-    classifier.save(arguments.output)
+    files, labels = labelled_files(arguments.support)
+    CLASSIFIER.require_free(arguments.output, filter(None, [*files, arguments.model]))
+    with taking_turns(arguments.output):
+        classifier = fitted_classifier(arguments, files, labels)
+        classifier.save(arguments.output)
 
     outcomes, suspects = defaultdict(list), []
     for name, label, guess, probability in classifier.leave_one_out():

@@ -9,23 +9,35 @@ from fsl_jax.cli.fit import fitted_classifier
 from fsl_jax.console import note
 from fsl_jax.data.images import image_files
 from fsl_jax.errors import UserError
-from fsl_jax.files import require_writable, write_atomically
+from fsl_jax.fewshot.inputs import labelled_files
+from fsl_jax.outputs import same_file_as
+from fsl_jax.report.predictions import HEADER, PREDICTIONS, prediction_row
 
-# A spreadsheet runs a cell that starts with one of these as a formula.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+def _require_free_outputs(table: str | None, sheet: str | None, inputs: list[str]) -> None:
+    if table and sheet and same_file_as(table)(sheet):
+        raise UserError(f"--output and --contact-sheet both name {table}. Give each a file of its own.")
+    if table:
+        PREDICTIONS.require_free(table, inputs)
+    if sheet:
+        from fsl_jax.report.contact_sheet import CONTACT_SHEET
+
+        CONTACT_SHEET.require_free(sheet, inputs)
 
 
 def command(arguments: argparse.Namespace) -> None:
     if arguments.top_k < 1 or not 0 <= arguments.threshold <= 1:
         raise UserError("--top-k must be at least 1, and --threshold a probability from 0 to 1.")
-    require_writable(arguments.output, arguments.contact_sheet)
     files = [file for path in arguments.images for file in image_files(path)]
-    classifier = fitted_classifier(arguments)
+    examples, labels = labelled_files(arguments.support) if arguments.support else ([], [])
+    models = filter(None, [arguments.classifier, arguments.model])
+    _require_free_outputs(arguments.output, arguments.contact_sheet, [*files, *examples, *models])
+    classifier = fitted_classifier(arguments, examples, labels)
     classifier.threshold = arguments.threshold or classifier.threshold
 
     table = io.StringIO() if arguments.output else sys.stdout
     writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(["path", "label", "probability"])
+    writer.writerow(HEADER)
     answers, unreadable = [], []
 
     def skip(path: str, error: UserError) -> None:
@@ -35,11 +47,9 @@ def command(arguments: argparse.Namespace) -> None:
     for path, probabilities in classifier.stream_proba(files, skip):
         ranked = [(str(label), probability) for label, probability in classifier.ranked(probabilities, arguments.top_k)]
         answers.append((path, *ranked[0]))
-        for label, probability in ranked:
-            cells = "./" * path.startswith(FORMULA_STARTS) + path, "'" * label.startswith(FORMULA_STARTS) + label
-            writer.writerow([*cells, f"{probability:.4f}"])
+        writer.writerows(prediction_row(path, label, probability) for label, probability in ranked)
     if isinstance(table, io.StringIO) and arguments.output:
-        write_atomically(arguments.output, table.getvalue().encode(errors="surrogateescape"))
+        PREDICTIONS.write(arguments.output, table.getvalue().encode(errors="surrogateescape"))
         note(f"Wrote {len(answers):,} predictions to {arguments.output}")
     if arguments.contact_sheet:
         from fsl_jax.report.contact_sheet import write_contact_sheet

@@ -11,7 +11,14 @@ def command(arguments: argparse.Namespace) -> None:
     if arguments.image_size < 1:
         raise UserError("--image-size must be at least 1.")
     name, path = name_and_path(arguments.name, arguments.source)
-    dataset = open_dataset(name, path, side=arguments.image_size, boxes=arguments.boxes, resplit=arguments.resplit)
+    dataset = open_dataset(
+        name,
+        path,
+        side=arguments.image_size,
+        boxes=arguments.boxes,
+        resplit=arguments.resplit,
+        numbering=arguments.numbering,
+    )
     store = dataset.store
     print(f"Found {store.form}: {len(store.labels):,} images, {len(store.classes) * dataset.labelled} classes.")
     print(dataset.summary())

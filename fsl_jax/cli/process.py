@@ -1,11 +1,13 @@
 """Settings for the whole process, which a command may make and a library may not."""
 
 import argparse
+import logging
 import os
 import sys
+import warnings
 from typing import NoReturn
 
-from fsl_jax.errors import UserError
+from fsl_jax.errors import UserError, out_of_space_in
 
 # XLA:CPU maps a step's working memory afresh each time, and faulting it in by 4 kB pages takes a third of the step.
 # Huge pages make that cheap. Keeping freed memory would too, but fragments the heap to several times its size.
@@ -54,6 +56,12 @@ def set_up_jax(arguments: argparse.Namespace) -> None:
         _join_processes(arguments)
     if not jax.distributed.is_initialized():
         make_a_device_of_each_core()
+
+
+def mention_a_full_disk_once() -> None:
+    """Each of Orbax's threads logs a traceback for it, before the error reaches the command."""
+    logging.getLogger("absl").addFilter(lambda record: not out_of_space_in(logging.Formatter().format(record)))
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
 
 
 def _join_processes(arguments: argparse.Namespace) -> None:

@@ -2,13 +2,14 @@
 
 import argparse
 
-from etils import epath
-
-from fsl_jax.report.run_page import runs_in, write_report
+from fsl_jax.files import folder_path
+from fsl_jax.report.run_page import REPORT, files_of, report_page, runs_in
 
 
 def command(arguments: argparse.Namespace) -> None:
-    named = [epath.Path(run) if "://" in run else epath.Path(run).expanduser().resolve() for run in arguments.runs]
+    named = [folder_path(run) for run in arguments.runs]
+    runs = [run for path in named for run in runs_in(path)]
     output = arguments.output or (named[0] / "report.html" if len(named) == 1 else "comparison.html")
-    write_report([run for path in named for run in runs_in(path)], output)
+    REPORT.require_free(output, [file for run in runs for file in files_of(run)])
+    REPORT.write(output, report_page(runs))
     print(output)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 
+from fsl_jax.cli.process import mention_a_full_disk_once
 from fsl_jax.recipe.dry_run import dry_run
 from fsl_jax.recipe.loading import changed, load_config
 from fsl_jax.recipe.run import run
@@ -14,17 +15,19 @@ from fsl_jax.report.tables import accuracy_table, as_text, provenance, stage_row
 
 
 def command(arguments: argparse.Namespace) -> None:
+    mention_a_full_disk_once()
     written = load_config(arguments.config)
     config = changed(written, arguments.changes)
     if arguments.dry_run:
         print(dry_run(config, arguments.devices))
         return
     workdir = arguments.workdir or default_workdir(Path(arguments.config).stem, written, config)
+    may_extend = bool(arguments.workdir)  # A default folder holds one recipe, so that no trial passes for it.
     if config.sweep.rows:
-        study = run_sweep(variants(written, arguments.changes), workdir)
+        study = run_sweep(variants(written, arguments.changes), workdir, may_extend=may_extend)
         rows, results, compared_with = study["rows"], study["last_run"], "first row"
     else:
-        results = run(config, workdir)
+        results = run(config, workdir, may_extend=may_extend)
         rows, compared_with = stage_rows(results), "stage before"
     if jax.process_index() > 0:
         return

@@ -13,7 +13,6 @@ SPLIT_NAMES = {
     "test": ("test", "testing", "novel", "meta-test"),
 }
 LABEL_FIELDS = ("label", "fine_label", "labels", "class", "category")
-NUMBERED = re.compile(r"(train|val|test) class (\d+)")
 
 
 class Record(NamedTuple):

@@ -1,7 +1,8 @@
 """A classifier from a few examples of each class, with scikit-learn's interface."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -9,45 +10,20 @@ import numpy as np
 
 from fsl_jax.arrays import filled
 from fsl_jax.console import progress_bar
-from fsl_jax.data.images import ImageLike, chunks, decode, decoder_pool, image_files, is_hidden, list_files
-from fsl_jax.data.records import composed
+from fsl_jax.data.images import ImageLike, decode, decoder_pool
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.fewshot.embedding import IMAGES_AT_ONCE, embed_rows
+from fsl_jax.fewshot.examples import Example, content_of, merged
+from fsl_jax.fewshot.inputs import Images, labelled_files, listed_images, listed_labels, same_label
 from fsl_jax.fewshot.linear import LinearHead, fit_linear_head
 from fsl_jax.models.encoder import Encoder, Role
-from fsl_jax.models.storage import load_encoder, read_encoder, save_encoder
+from fsl_jax.models.storage import encoder_bytes, load_encoder, read_encoder, stored_notes
+from fsl_jax.outputs import OutputKind
 
 DEFAULT_MODEL = "facebook/dinov2-small"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNKNOWN = "unknown"
-
-# Paths, folders, PIL images or arrays of pixels; or one path.
-Images = Iterable[ImageLike] | str | os.PathLike
-
-
-def labelled_files(folder: str | os.PathLike) -> tuple[list[str], list[str]]:
-    """The images under each subfolder, and that subfolder's name for each."""
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise UserError(f"{folder} is not a folder. Give one with a subfolder of example images for each class.")
-    if loose := list_files(root, depth=0):
-        raise UserError(f"{loose[0]} is in no class's subfolder. Put each example in a subfolder named for its class.")
-    classes = {
-        entry.name: list_files(entry)
-        for entry in sorted(root.iterdir())
-        if entry.is_dir() and not is_hidden(entry.name)
-    }
-    if empty := [name for name, files in classes.items() if not files]:
-        raise UserError(f"The class folder {root / empty[0]} holds no images. Add some, or remove it.")
-    labels = [composed(name) for name, files in classes.items() for _ in files]
-    return [file for files in classes.values() for file in files], labels
-
-
-def _listed(images: Images) -> list[ImageLike]:
-    listed: list[ImageLike] = []
-    for image in [images] if isinstance(images, str | os.PathLike) else images:
-        listed += image_files(image) if isinstance(image, str | os.PathLike) else [image]
-    return listed
+CLASSIFIER = OutputKind("a saved classifier", lambda path: "classifier_version" in stored_notes(path))
 
 
 def _tuned(encoder: Encoder, image_size: int | None) -> Encoder:
@@ -77,9 +53,7 @@ class FewShotClassifier:
             raise UserError(f"The threshold is a probability from 0 to 1, not {threshold}.")
         self.encoder = _tuned(model if isinstance(model, Encoder) else load_encoder(model), image_size)
         self.threshold = threshold
-        self._features = np.empty((0, self.encoder.feature_count), np.float32)
-        self._labels: list[Any] = []
-        self._names: list[str] = []
+        self._examples: list[Example] = []
         self._head: LinearHead | None = None
 
     @property
@@ -90,36 +64,49 @@ class FewShotClassifier:
 
     def fit(self, images: Images, labels: Sequence[Any] | None = None) -> "FewShotClassifier":
         """Learn from images and their labels, or from one folder with a subfolder for each class."""
-        return self._learn(images, labels, keep=0)
+        return self._learn(images, labels, earlier=[])
 
     def partial_fit(self, images: Images, labels: Sequence[Any] | None = None) -> "FewShotClassifier":
-        """Add examples, of new classes or known ones. The earlier ones are not embedded again."""
-        return self._learn(images, labels, keep=len(self._labels))
+        """Add examples, of new classes or known ones. An image that is already among them takes its new label."""
+        return self._learn(images, labels, earlier=self._examples)
 
-    def _learn(self, images: Images, labels: Sequence[Any] | None, keep: int) -> "FewShotClassifier":
+    def _learn(self, images: Images, labels: Sequence[Any] | None, earlier: list[Example]) -> "FewShotClassifier":
         if labels is None:
             if not isinstance(images, str | os.PathLike):
                 raise UserError("Give a label for each image, or one folder with a subfolder for each class.")
             images, labels = labelled_files(images)
-        listed = _listed(images)
-        if len(listed) != len(labels) or not listed:
-            raise UserError(f"There are {len(listed)} images and {len(labels)} labels. Give one label for each image.")
-        spellings: dict[str, Any] = {}  # A class keeps the form of its name that came first.
-        given = np.array([*self._labels[:keep], *labels]).tolist()
-        all_labels = [spellings.setdefault(composed(str(label)), label) for label in given]
-        if len(set(all_labels)) < 2:
-            raise UserError(f"A classifier needs at least two classes, but the only one is '{all_labels[0]}'.")
-        features = np.concatenate([self._features[:keep], *(part for _, part in self._embed(listed, "support"))])
-        names = [
-            os.fspath(x) if isinstance(x, str | os.PathLike) else f"example {keep + i}" for i, x in enumerate(listed)
-        ]
-        classes, numbers = np.unique(all_labels, return_inverse=True)
-        self._head, self.classes_ = fit_linear_head(features, numbers), classes
-        self._features, self._labels, self._names = features, all_labels, self._names[:keep] + names
+        listed = listed_images(images)
+        labels = listed_labels(labels, len(listed))
+        contents, features = self._embed_examples(listed, {example.content: example.features for example in earlier})
+        given = []
+        for number, (image, label, content) in enumerate(zip(listed, labels, contents, strict=True), len(earlier)):
+            name = os.fspath(image) if isinstance(image, str | os.PathLike) else f"example {number}"
+            given.append(Example(name, label, content, features[content]))
+        examples = merged(earlier, given)
+        classes, numbers = np.unique([example.label for example in examples], return_inverse=True)
+        if len(classes) < 2:
+            raise UserError(f"A classifier needs at least two classes, but the only one is '{classes[0]}'.")
+        self._head = fit_linear_head(np.stack([example.features for example in examples]), numbers)
+        self._examples, self.classes_ = examples, classes
         return self
 
-    def _embed(
-        self, images: list[ImageLike], role: Role, on_unreadable: Callable[[Any, UserError], None] | None = None
+    def _embed_examples(
+        self, images: list[ImageLike], known: dict[str, np.ndarray]
+    ) -> tuple[list[str], dict[str, np.ndarray]]:
+        """Each image's content, and the features of each content. Those that are `known` are not computed again."""
+        contents, features = [], dict(known)
+        for _, pixels in self._decode(images):
+            found = [content_of(square) for square in pixels]
+            if new := {content: row for row, content in enumerate(found) if content not in features}:
+                features |= zip(new, self._embed(pixels[list(new.values())], "support"), strict=True)
+            contents += found
+        return contents, features
+
+    def _embed(self, pixels: np.ndarray, role: Role) -> np.ndarray:
+        return embed_rows(self.encoder, pixels, np.arange(len(pixels)), role)
+
+    def _decode(
+        self, images: list[ImageLike], on_unreadable: Callable[[Any, UserError], None] | None = None
     ) -> Iterator[tuple[list[Any], np.ndarray]]:
         def read(image: ImageLike) -> np.ndarray | UserError:
             try:
@@ -131,7 +118,7 @@ class FewShotClassifier:
 
         with decoder_pool() as pool, progress_bar() as bar:
             job = bar.add_task("Reading", total=len(images), status="images", visible=len(images) > IMAGES_AT_ONCE)
-            for chunk in chunks(images, IMAGES_AT_ONCE):
+            for chunk in batched(images, IMAGES_AT_ONCE):
                 readable = []
                 for image, pixels in zip(chunk, pool.map(read, chunk), strict=True):
                     if isinstance(pixels, np.ndarray):
@@ -139,11 +126,7 @@ class FewShotClassifier:
                     elif on_unreadable:
                         on_unreadable(image, pixels)
                 if readable:
-                    stacked = np.stack([pixels for _, pixels in readable])
-                    yield (
-                        [image for image, _ in readable],
-                        embed_rows(self.encoder, stacked, np.arange(len(stacked)), role),
-                    )
+                    yield [image for image, _ in readable], np.stack([pixels for _, pixels in readable])
                 bar.advance(job, len(chunk))
 
     def stream_proba(
@@ -151,8 +134,8 @@ class FewShotClassifier:
     ) -> Iterator[tuple[Any, np.ndarray]]:
         """Each image with its probabilities, in bounded memory. Unreadable ones raise, or go to `on_unreadable`."""
         head = self.head
-        for chunk, features in self._embed(_listed(images), "query", on_unreadable):
-            yield from zip(chunk, head.probabilities(features), strict=True)
+        for chunk, pixels in self._decode(listed_images(images), on_unreadable):
+            yield from zip(chunk, head.probabilities(self._embed(pixels, "query")), strict=True)
 
     def predict_proba(self, images: Images) -> np.ndarray:
         """A row for each image, and a column for each of `classes_`."""
@@ -172,29 +155,35 @@ class FewShotClassifier:
         ]
 
     def score(self, images: Images, labels: Sequence[Any]) -> float:
-        return float(np.mean(self.predict(images) == np.asarray(labels)))
+        listed = listed_images(images)
+        truth = listed_labels(labels, len(listed))
+        return float(np.mean(list(map(same_label, self.predict(listed).tolist(), truth))))
 
     def leave_one_out(self) -> list[tuple[str, Any, Any, float]]:
         """Each example's name and label, then the label and probability that the other examples give it.
 
         The only example of a class cannot be checked, and is left out.
         """
-        numbers = np.searchsorted(self.classes_, self._labels)
-        guesses, probabilities = self.head.held_out_guesses, self.head.held_out_probabilities
+        head, examples = self.head, self._examples
+        numbers = np.searchsorted(self.classes_, [example.label for example in examples])
+        guesses, probabilities = self.classes_[head.held_out_guesses].tolist(), head.held_out_probabilities.tolist()
         return [
-            (self._names[row], self._labels[row], self.classes_[guesses[row]].item(), float(probabilities[row]))
+            (examples[row].name, examples[row].label, guesses[row], probabilities[row])
             for row in np.flatnonzero(np.bincount(numbers)[numbers] > 1)
         ]
 
     def save(self, path: str | os.PathLike) -> None:
         """One safetensors file with the encoder, the examples' features and the head. It needs nothing else to load."""
+        head = self.head
+        names, labels, contents, features = zip(*self._examples, strict=True)
         notes = {
             "classifier_version": FORMAT_VERSION,
-            "labels": self._labels,
-            "names": self._names,
+            "labels": labels,
+            "names": names,
+            "contents": contents,
             "threshold": self.threshold,
         }
-        save_encoder(self.encoder, Path(path).expanduser(), notes, {"features": self._features, **self.head._asdict()})
+        CLASSIFIER.write(path, encoder_bytes(self.encoder, notes, {"features": np.stack(features), **head._asdict()}))
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "FewShotClassifier":
@@ -202,9 +191,12 @@ class FewShotClassifier:
         card, weights, notes = read_encoder(file) if file.is_file() else (None, {}, {})
         if card is None or "classifier_version" not in notes:
             raise UserError(f"There is no saved classifier at {path}. Make one with `fsl-jax fit`.")
+        if notes["classifier_version"] == 1:
+            notes |= {"classifier_version": 2, "contents": [""] * len(notes["labels"])}
         require_format(notes["classifier_version"], FORMAT_VERSION, path)
         classifier = cls(filled(Encoder.blank(card), weights, path), threshold=notes["threshold"])
-        classifier._features, classifier._labels, classifier._names = notes["features"], notes["labels"], notes["names"]
+        columns = (notes[column] for column in ("names", "labels", "contents", "features"))
+        classifier._examples = [Example(*row) for row in zip(*columns, strict=True)]
         classifier._head = LinearHead(*(notes[field] for field in LinearHead._fields))
         classifier.classes_ = np.unique(notes["labels"])
         return classifier

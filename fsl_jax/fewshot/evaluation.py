@@ -10,9 +10,10 @@ import numpy as np
 
 from fsl_jax import plugins
 from fsl_jax.data.dataset import Dataset
+from fsl_jax.data.records import composed
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.data.splits import Split
-from fsl_jax.errors import UserError, look_up
+from fsl_jax.errors import NotFinite, UserError, look_up
 from fsl_jax.fewshot.distortions import DISTORTIONS
 from fsl_jax.fewshot.embedding import Features, embed_rows, embed_split
 from fsl_jax.fewshot.episodes import Score, draw_episodes, score
@@ -54,7 +55,7 @@ class Protocol:
         """`base` holds the training classes, on whose mean some heads centre."""
         features = embed_split(encoder, split, DISTORTIONS[self.distortion])
         if not all(np.isfinite(part).all() for part in features[:2]):
-            raise UserError("The model gives features that are not finite. Its weights are damaged or have diverged.")
+            raise NotFinite("The model gives features that are not finite. Its weights are damaged or have diverged.")
         heads = self.heads or [encoder.card.head]
         if base and any(is_centred(plugins.find(HEADS, head, "head")) for head in heads):
             sample = base.at_most(-(-BASE_IMAGES // len(base.classes)))
@@ -68,10 +69,14 @@ class Protocol:
         return scores, features
 
 
+def seen_classes(card: Card, classes: Sequence[str]) -> set[str]:
+    return set(map(composed, card.trained_classes)) & set(map(composed, classes))
+
+
 def overlap(card: Card, dataset: Dataset, split: Split) -> list[str]:
     """Reasons to doubt that the classes of `split` are new to the weights."""
     reasons = []
-    if seen := set(card.trained_classes) & set(split.classes):
+    if seen := seen_classes(card, split.classes):
         reasons.append(
             f"{len(seen)} of the {len(split.classes)} evaluated classes were among the model's training classes."
         )

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,10 +10,27 @@ from jaxtyping import Array, Float, UInt8
 
 from fsl_jax.errors import UserError, needs_extra
 from fsl_jax.fewshot.classifier import FewShotClassifier
-from fsl_jax.files import write_atomically
 from fsl_jax.ops import stock_ops
+from fsl_jax.outputs import OutputKind, first_bytes
 
 TOLERANCE = 1e-3
+GRAPH_NAME = "fsl_jax_classifier"
+
+
+def _is_export(path: Path) -> bool:
+    # The tag of ONNX's first field, which spares reading a large file of another kind.
+    if first_bytes(path, 1) != b"\x08":
+        return False
+    with needs_extra("onnx", "Export"):
+        import onnx
+        from google.protobuf.message import DecodeError
+    try:
+        return onnx.load_from_string(path.read_bytes()).graph.name == GRAPH_NAME
+    except DecodeError:
+        return False
+
+
+EXPORT = OutputKind("an exported classifier", _is_export)
 
 
 def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float:
@@ -34,7 +52,7 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
         model = jax2onnx.to_onnx(
             probabilities,
             [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],
-            model_name="fsl_jax_classifier",
+            model_name=GRAPH_NAME,
             input_names=["images"],
             output_names=["probabilities"],
         )
@@ -52,5 +70,5 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
         difference = float(np.abs(exported - jax.jit(probabilities)(images)).max())
     if not difference < TOLERANCE:
         raise UserError(f"The exported model's probabilities are off by {difference:.2g}, so it was not written.")
-    write_atomically(path, content)
+    EXPORT.write(path, content)
     return difference

@@ -4,12 +4,10 @@ It is NumPy, because in JAX every new count of examples or classes would be anot
 chosen on validation classes: see `benchmarks/default_head.py`.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
-
-A = TypeVar("A", np.ndarray, jax.Array)
 
 PENALTY = 0.2
 # The prior on the logits' scale is log-normal. It decides alone when no class has a second example.
@@ -24,14 +22,14 @@ class LinearHead(NamedTuple):
     held_out_guesses: np.ndarray
     held_out_probabilities: np.ndarray
 
-    def logits(self, features: A) -> A:
+    def logits[A: (np.ndarray, jax.Array)](self, features: A) -> A:
         return _unit(features) @ self.weights
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return _softmax(self.logits(features).astype(float))
 
 
-def _unit(features: A) -> A:
+def _unit[A: (np.ndarray, jax.Array)](features: A) -> A:
     return features / ((features * features).sum(-1, keepdims=True) + 1e-24) ** 0.5
 
 

@@ -1,7 +1,9 @@
 """Saving an encoder as one safetensors file, and opening anything that can be given as MODEL."""
 
 import dataclasses
+import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from etils import epath
 
 from fsl_jax.arrays import Arrays, filled, named_arrays
 from fsl_jax.errors import UserError, require_format
-from fsl_jax.files import write_atomically
+from fsl_jax.files import read_json, write_atomically
 from fsl_jax.models.encoder import Card, Encoder
 from fsl_jax.models.hub import fetch_model, import_model
 
@@ -22,13 +24,35 @@ DESCRIPTION = "description.json"
 EXTRA = "extra."
 
 
-def save_encoder(encoder: Encoder, path: epath.PathLike, notes: dict[str, Any], extras: Arrays | None = None) -> None:
+def save_encoder(encoder: Encoder, path: epath.PathLike, notes: dict[str, Any]) -> None:
+    write_atomically(path, encoder_bytes(encoder, notes, {}))
+
+
+def encoder_bytes(encoder: Encoder, notes: dict[str, Any], extras: Arrays) -> bytes:
     """`notes` and the arrays in `extras` are stored beside the weights, for whoever saves them."""
     description = {"format_version": FORMAT_VERSION, "card": dataclasses.asdict(encoder.card), "notes": notes}
-    arrays = named_arrays(encoder) | {EXTRA + name: array for name, array in (extras or {}).items()}
+    arrays = named_arrays(encoder) | {EXTRA + name: array for name, array in extras.items()}
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     tensors[DESCRIPTION] = np.frombuffer(json.dumps(description).encode(), np.uint8)
-    write_atomically(path, safetensors.numpy.save(tensors))
+    return safetensors.numpy.save(tensors)
+
+
+def stored_notes(path: Path) -> dict[str, Any]:
+    """The notes of a file that fsl_jax saved, without reading its weights. Any other file has none."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return json.loads(file.get_tensor(DESCRIPTION).tobytes())["notes"]
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        return {}
+
+
+def weights_fingerprint(encoder: Encoder) -> str:
+    """Of the weights and the normalisation that they expect. Runs store it, so it must never change."""
+    hasher = hashlib.sha256(repr((encoder.card.mean, encoder.card.std)).encode())
+    for name, array in sorted(named_arrays(encoder).items()):
+        hasher.update(name.encode())
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()[:16]
 
 
 def read_tensors(path: epath.PathLike) -> Arrays:
@@ -56,6 +80,17 @@ def read_encoder(path: epath.PathLike) -> tuple[Card, Arrays, dict[str, Any]]:
     return card, tensors, description["notes"] | extras
 
 
+def _is_unfinished_run(folder: epath.Path) -> bool:
+    """Whether it lacks a final model, or holds one from before its steps were raised."""
+    if not (folder / "metrics.jsonl").exists() or (folder / "results.json").exists():
+        return False
+    if not (folder / ENCODER_FILE).exists():
+        return True
+    config = read_json(folder / "config.json") if (folder / "config.json").exists() else {"stages": []}
+    summaries = {name: folder / "stages" / name / "summary.json" for name in config["stages"]}
+    return any(path.exists() and read_json(path)["steps"] != config[name]["steps"] for name, path in summaries.items())
+
+
 def load_encoder(model: epath.PathLike, *, image_size: int | None = None, precision: str = "auto") -> Encoder:
     """Open a run's folder, a hub id such as `facebook/dinov2-small`, or a local folder of such weights.
 
@@ -64,12 +99,12 @@ def load_encoder(model: epath.PathLike, *, image_size: int | None = None, precis
     path = epath.Path(model).expanduser()
     if not path.exists():
         path = fetch_model(str(model))
+    if _is_unfinished_run(path):
+        raise UserError(f"The run {model} has not finished. Run its command again, or name a folder under its stages/.")
     if (path / ENCODER_FILE).exists() or path.is_file():
         card, tensors, _ = read_encoder(path if path.is_file() else path / ENCODER_FILE)
     elif (path / "model.safetensors").exists():
         card, tensors = import_model(path, read_tensors(path / "model.safetensors"))
-    elif (path / "metrics.jsonl").exists():
-        raise UserError(f"The run {model} has not finished. Run its command again, or name a folder under its stages/.")
     else:
         raise UserError(f"{model} holds no model: neither a run's {ENCODER_FILE} nor public model.safetensors.")
     card = card.replace(image_size=image_size or card.image_size)

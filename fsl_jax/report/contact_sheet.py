@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fsl_jax.data.images import decode
-from fsl_jax.report.html import write_page
+from fsl_jax.outputs import OutputKind
+from fsl_jax.report.html import render_page, template_of
 
 MOST_TILES = 2000
 SIDE = 112
+CONTACT_SHEET = OutputKind("a contact sheet", lambda path: template_of(path) == "contact_sheet")
 
 
 def write_contact_sheet(predictions: Iterable[tuple[str, str, float]], output: str) -> None:
@@ -21,4 +23,4 @@ def write_contact_sheet(predictions: Iterable[tuple[str, str, float]], output: s
         (label, len(found), [(chance, path, decode(path, SIDE)) for chance, path in sorted(found)[:most][::-1]])
         for label, found in sorted(by_label.items())
     )
-    write_page("contact_sheet.html", output, title="Predictions", groups=groups)
+    CONTACT_SHEET.write(output, render_page("contact_sheet", title="Predictions", groups=groups))

@@ -12,9 +12,13 @@ from fsl_jax.errors import UserError, require_format
 from fsl_jax.fewshot.evaluation import RESULTS_FORMAT_VERSION
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE
 from fsl_jax.files import read_arrays, read_json, read_json_lines
+from fsl_jax.models.storage import ENCODER_FILE
+from fsl_jax.outputs import OutputKind
 from fsl_jax.report import plots
-from fsl_jax.report.html import write_page
+from fsl_jax.report.html import render_page, template_of
 from fsl_jax.report.tables import accuracy_table, caveats, provenance, stage_rows
+
+REPORT = OutputKind("a report", lambda path: template_of(path) == "run")
 
 
 def runs_in(path: epath.Path) -> list[epath.Path]:
@@ -24,6 +28,15 @@ def runs_in(path: epath.Path) -> list[epath.Path]:
     if not runs:
         raise UserError(f"{path} is not a run's folder. Name the --workdir of a `train` command.")
     return runs
+
+
+def files_of(run: epath.Path) -> list[epath.Path]:
+    """What a run has written or will write, apart from its checkpoints and its own report."""
+    stages = [run / "stages" / name for name in read_json(run / "config.json")["stages"]]
+    return [
+        *(run / name for name in ("config.json", "metrics.jsonl", "results.json", EVIDENCE_FILE, ENCODER_FILE)),
+        *(stage / name for stage in stages for name in ("summary.json", "health.json", PICTURES_FILE, ENCODER_FILE)),
+    ]
 
 
 def _test_details(evidence: dict[str, np.ndarray], scored: dict[str, Any]) -> dict[str, Any]:
@@ -70,14 +83,13 @@ def _section(name: str, folder: epath.Path) -> dict[str, Any]:
     return section
 
 
-def write_report(folders: Sequence[epath.Path], output: epath.PathLike) -> None:
+def report_page(folders: Sequence[epath.Path]) -> bytes:
     distinct = len({folder.name for folder in folders}) == len(folders)
     runs = {folder.name if distinct else os.fspath(folder): folder for folder in folders}
     sections = [_section(name, folder) for name, folder in runs.items()]
     tested = {section["name"]: section["results"] for section in sections if "table" in section}
-    write_page(
-        "run.html",
-        output,
+    return render_page(
+        "run",
         title=" · ".join(runs),
         comparison=len(tested) > 1 and accuracy_table([{"name": name, **results} for name, results in tested.items()]),
         caveats=caveats(list(tested.values())),
