@@ -124,6 +124,7 @@ def test_a_failed_save_leaves_the_earlier_checkpoint_whole(launch, uninterrupted
     wait_for_step(tmp_path, 8, processes)
     # As on a full disk, every later write fails.
     resource.prlimit(processes[0].pid, resource.RLIMIT_FSIZE, (0, 0))
-    assert "Traceback" not in finish(processes, status=1)[0][1].splitlines()[-1]
+    errors = finish(processes, status=1)[0][1]
+    assert "Traceback" not in errors and errors.count("Error") == 1 and "Make room" in errors, errors
     assert "Resuming pretrain" in finish(launch(tmp_path))[0][1]
     assert_same_run(tmp_path, uninterrupted, 0)

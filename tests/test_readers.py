@@ -300,6 +300,48 @@ def test_an_unclear_table_gets_a_message(tmp_path, content, message):
         read_table(tmp_path, content)
 
 
+def numbered_pickles(root, *numbers):
+    for seed, (split, labels) in enumerate(zip(("train", "val", "test"), numbers, strict=True)):
+        pixels = np.array([class_image(label, seed, 8) for label in labels])
+        put(root / f"{split}.pickle", pickle.dumps({"data": pixels, "labels": list(labels)}))
+    return root
+
+
+def class_counts(*arguments, **options):
+    dataset = open_dataset(*map(str, arguments), side=8, **options)
+    return len(dataset.store.classes), *(len(split.classes) for split in dataset.splits.values())
+
+
+def test_the_user_settles_class_numbers_that_splits_share(tmp_path, cli):
+    numbered_pickles(tmp_path, *[range(6)] * 3)
+    for command in (
+        ["prepare", tmp_path],
+        ["prepare", tmp_path, "--resplit"],
+        ["prepare", "fc100", "--from", tmp_path],
+    ):
+        assert "6 class numbers, such as 000, occur in more than one split" in cli(*command, status=1)
+    assert "splits overlap in 6 classes" in cli("prepare", tmp_path, "--numbering=shared", status=1)
+    assert class_counts("folder", tmp_path, numbering="shared", resplit=True)[0] == 6
+    assert class_counts("folder", tmp_path, numbering="separate") == (18, 6, 6, 6)
+
+
+def test_distinct_numbers_or_a_benchmarks_counts_settle_it(tmp_path):
+    distinct = numbered_pickles(tmp_path / "distinct", range(6), range(6, 11), range(11, 16))
+    assert class_counts("folder", distinct) == (16, 6, 5, 5)
+    from_zero = numbered_pickles(tmp_path / "from_zero", range(64), range(16), range(20))
+    assert class_counts("cifar_fs", from_zero) == (100, 64, 16, 20)
+    with pytest.raises(UserError, match="numbering=separate"):
+        class_counts("folder", from_zero)
+
+
+def test_names_in_one_split_do_not_hide_its_classes_from_the_others(tmp_path):
+    numbered_pickles(tmp_path, range(2), range(2), range(2, 4))
+    content = pickle.loads((tmp_path / "train.pickle").read_bytes()) | {"catname2label": {"cat": 0, "dog": 1}}
+    put(tmp_path / "train.pickle", pickle.dumps(content))
+    with pytest.raises(UserError, match="others only number them"):
+        class_counts("folder", tmp_path)
+
+
 def test_a_pickle_cannot_run_code(tmp_path):
     class Trap:
         def __reduce__(self):

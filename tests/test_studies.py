@@ -77,7 +77,7 @@ def test_a_study_ends_in_its_table_and_resumes(name, folders, cli, tmp_path, mon
     config = shrunk(name, rows)
     monkeypatch.setattr("fsl_jax.cli.train.load_config", lambda _: config)
     # The rows' pages and pictures would take most of the time, and have their own tests.
-    monkeypatch.setattr(run, "write_report", lambda *_: None)
+    monkeypatch.setattr(run, "report_page", lambda *_: b"")
     monkeypatch.setattr(Stage, "pictures", lambda *_: {})
     if config.init_from:
         write_timm_folder(tmp_path)

@@ -117,12 +117,11 @@ def test_a_cpu_uses_the_most_cores_that_divide_the_batch(all_devices, monkeypatc
     assert fitted_mesh(rows, worthwhile).size == used
 
 
-def test_divergence_stops_training_and_keeps_a_finite_checkpoint(folders, cli, tmp_path):
-    command = protonet(
-        folders, tmp_path, train__steps=40, train__optimizer__learning_rate=1e30, train__validate_every=40
-    )
-    assert "Training diverged" in cli(*command, status=1)
-    assert metrics_of(tmp_path)[-1]["skipped"] >= 5 and any((tmp_path / "stages/train/checkpoints").iterdir())
+def test_ten_skipped_steps_in_a_row_stop_training(folders, cli, tmp_path):
+    rare = dict(train__validate_every=40, train__checkpoint_every=40)
+    command = protonet(folders, tmp_path, train__steps=40, train__optimizer__learning_rate=1e30, **rare)
+    assert "not finite for 10 steps in a row" in cli(*command, status=1)
+    assert metrics_of(tmp_path)[-1]["skipped"] >= 5
 
 
 def test_unlabelled_images_train_and_a_collapse_is_called_one(cli, tmp_path):
@@ -171,7 +170,7 @@ def test_mask_mixup_trains_from_an_earlier_run_and_is_pictured(finished, folders
     assert not any(path.parent.glob("results-*.json"))
     assert "blending: 1.0 there" in cli(*command, *tiny(folders), *changes, *flags(train__method__blending=2), status=1)
     cli(*command, *tiny(folders), *changes, *flags(train__steps=3))
-    assert metrics_of(path.parent)[-1]["step"] == 3 and json.loads(path.read_text())["format_version"] == 2
+    assert metrics_of(path.parent)[-1]["step"] == 3 and json.loads(path.read_text())["format_version"] == 3
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Opening a dataset by name or path: its store, its splits, and an honest name for them."""
 
 import dataclasses
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from fsl_jax.console import note
 from fsl_jax.data import glyphs, splits
 from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
 from fsl_jax.data.download import download
+from fsl_jax.data.numbering import NUMBERED, with_numbering
 from fsl_jax.data.readers import TFDS, find_source
-from fsl_jax.data.records import NUMBERED, Source
+from fsl_jax.data.records import Source
 from fsl_jax.data.splits import Split
-from fsl_jax.data.store import FORMAT_VERSION, Store, prepared, prepared_earlier
+from fsl_jax.data.store import FORMAT_VERSION, SPLITS, Store, prepared, prepared_earlier
 from fsl_jax.errors import UserError, look_up, suggestion
 from fsl_jax.files import cache_folder, digest, read_json, write_json
 
@@ -58,12 +60,20 @@ class Dataset:
 
 
 def open_dataset(
-    name: str, path: str = "", *, side: int, boxes: bool = False, resplit: bool = False, split_seed: int = 0
+    name: str,
+    path: str = "",
+    *,
+    side: int,
+    boxes: bool = False,
+    resplit: bool = False,
+    numbering: str = "auto",
+    split_seed: int = 0,
+    spelling: Callable[[str], str] | None = None,
 ) -> Dataset:
     """`name` is a benchmark, `glyphs`, `tfds:NAME`, or `folder` for the user's own data at `path`.
 
     Images are stored at up to `side` px. Without a path, a benchmark is the copy that `prepare` was last given, or
-    its official download.
+    its official download. `spelling` names the classes anew from the source's own labels.
     """
     if name.startswith(TFDS):
         name, path = OWN, name
@@ -76,9 +86,14 @@ def open_dataset(
     wanted = sorted(chain.from_iterable(benchmark.classes().values())) if benchmark else []
     identity = (location, boxes, wanted)
     if location.startswith(TFDS) or Path(location).exists():
-        store = prepared(_narrowed(find_source(location, boxes=boxes), set(wanted)), identity, side)
+        source = _narrowed(find_source(location, boxes=boxes), set(wanted))
+        store = prepared(source, identity, side)
+        if spelling:
+            store = store.relabelled([spelling(record.label) for record in source.records()])
     else:
         store = prepared_earlier(identity, side, location)
+    if not (benchmark and _has_standard_counts(store, benchmark)) or numbering != "auto":
+        store = with_numbering(store, numbering)
     if benchmark and (dataset := _as_benchmark(store, benchmark)):
         return dataclasses.replace(dataset, name=dataset.name + ", cropped to boxes" * boxes)
     if name != OWN:
@@ -134,15 +149,19 @@ def _narrowed(source: Source, wanted: set[str]) -> Source:
     return source._replace(records=lambda: (record for record in source.records() if record.label in wanted))
 
 
+def _has_standard_counts(store: Store, benchmark: Benchmark) -> bool:
+    """Then its splits share no class, however they are numbered, or it would have too few for the benchmark."""
+    counts = [len(np.unique(store.labels[store.splits == SPLITS.index(name)])) for name in splits.NAMES]
+    return counts == [len(benchmark.classes()[name]) for name in splits.NAMES]
+
+
 def _with_standard_names(store: Store, standard: dict[str, list[str]]) -> Store:
     """Name numbered classes, if as places in the alphabetical list of all classes they fall in the standard splits."""
-    names = dict(enumerate(sorted(chain.from_iterable(standard.values()))))
+    names = {f"{number:03}": name for number, name in enumerate(sorted(chain.from_iterable(standard.values())))}
     numbered = [match for name in store.classes if (match := NUMBERED.fullmatch(name))]
-    if len(numbered) < len(store.classes) or any(
-        names.get(int(match[2])) not in standard[match[1]] for match in numbered
-    ):
+    if len(numbered) < len(store.classes) or any(names.get(match[2]) not in standard[match[1]] for match in numbered):
         return store
-    classes, order = np.unique([names[int(match[2])] for match in numbered], return_inverse=True)
+    classes, order = np.unique([names[match[2]] for match in numbered], return_inverse=True)
     return dataclasses.replace(store, classes=tuple(classes.tolist()), labels=order[store.labels].astype(np.int32))
 
 

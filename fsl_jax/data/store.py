@@ -5,16 +5,16 @@ import hashlib
 import os
 import shutil
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 
 import filelock
 import numpy as np
 
 from fsl_jax.console import note, progress_bar
-from fsl_jax.data.images import centre_square, chunks, decoder_pool, open_image
+from fsl_jax.data.images import centre_square, decoder_pool, open_image
 from fsl_jax.data.records import Record, Source, composed
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.files import cache_folder, digest, read_json, write_json
@@ -45,6 +45,18 @@ class Store:
         return cls(
             images, labels, splits, tuple(index["classes"]), index["fingerprint"], index["form"], index["full_size"]
         )
+
+    def relabelled(self, names: Sequence[str]) -> "Store":
+        """The store that the same images would make with these class names, one for each."""
+        classes, labels = np.unique(names, return_inverse=True)
+        labels = labels.astype(np.int32)
+        fingerprint = _fingerprint(hashlib.sha256(self.images.data), labels, self.splits, classes.tolist())
+        return dataclasses.replace(self, labels=labels, classes=tuple(classes.tolist()), fingerprint=fingerprint)
+
+
+def _fingerprint(pixels: "hashlib._Hash", labels: np.ndarray, splits: np.ndarray, classes: list[str]) -> str:
+    pixels.update(labels.tobytes() + splits.tobytes() + repr(classes).encode())
+    return pixels.hexdigest()[:16]
 
 
 def _stores_of(identity: object) -> Path:
@@ -102,7 +114,7 @@ def _own_side(source: Source, side: int) -> int:
     return min(side, largest or side)
 
 
-def _decode(records: list[Record], side: int) -> tuple[np.ndarray, bool]:
+def _decode(records: Sequence[Record], side: int) -> tuple[np.ndarray, bool]:
     """The records' pixels, and whether any had to shrink."""
     pixels, shrunk = np.empty((len(records), side, side, 3), np.uint8), False
     for row, record in enumerate(records):
@@ -112,9 +124,9 @@ def _decode(records: list[Record], side: int) -> tuple[np.ndarray, bool]:
     return pixels, shrunk
 
 
-def _decoded(source: Source, side: int) -> Iterator[tuple[list[Record], np.ndarray, bool]]:
+def _decoded(source: Source, side: int) -> Iterator[tuple[Sequence[Record], np.ndarray, bool]]:
     with decoder_pool() as pool:
-        for group in chunks(chunks(source.records(), 16), 32 * (os.cpu_count() or 1)):
+        for group in batched(batched(source.records(), 16), 32 * (os.cpu_count() or 1)):
             for records, (pixels, shrunk) in zip(group, pool.map(partial(_decode, side=side), group), strict=True):
                 yield records, pixels, shrunk
 
@@ -143,7 +155,7 @@ def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> b
     sorted_labels = np.argsort([numbers[name] for name in classes]).astype(np.int32)[np.asarray(labels)]
     np.save(folder / "labels.npy", sorted_labels)
     np.save(folder / "splits.npy", np.asarray(splits))
-    hasher.update(sorted_labels.tobytes() + splits.tobytes() + repr(classes).encode())
-    index = {"side": side, "full_size": full_size, "form": source.form, "fingerprint": hasher.hexdigest()[:16]}
+    fingerprint = _fingerprint(hasher, sorted_labels, np.asarray(splits), classes)
+    index = {"side": side, "full_size": full_size, "form": source.form, "fingerprint": fingerprint}
     write_json(folder / "store.json", {"format_version": FORMAT_VERSION, **index, "classes": classes})
     return True

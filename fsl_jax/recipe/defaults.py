@@ -69,7 +69,15 @@ def recipe(**stages: ConfigDict) -> ConfigDict:
             model=_section(dict(backbone="conv4", image_size=0, options=_section({}))),
             data=_section(
                 dict(
-                    name="glyphs", path="", boxes=False, resplit=False, split_seed=0, fold=-1, folds=5, placement="auto"
+                    name="glyphs",
+                    path="",
+                    boxes=False,
+                    resplit=False,
+                    numbering="auto",
+                    split_seed=0,
+                    fold=-1,
+                    folds=5,
+                    placement="auto",
                 )
             ),
             validation=_section(dict(episodes=1000, images_per_class=200)),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from fsl_jax.data.dataset import Dataset, open_dataset
+from fsl_jax.data.records import composed
 from fsl_jax.data.splits import Split, with_fold_held_out
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol
@@ -44,11 +46,22 @@ def stored_side(stages: list[Stage], image_size: int) -> int:
     return max((stage.stored_side(image_size) for stage in stages), default=image_size)
 
 
-def _dataset(config: ConfigDict, side: int) -> Dataset:
+def _dataset(config: ConfigDict, side: int, trained_on: str | None) -> Dataset:
+    """The config's data, with its classes spelled as they were for the run whose fingerprint is `trained_on`.
+
+    The spelling sets the classes' order and so the seeded splits. Format version 1 kept the source's own.
+    """
+    dataset = _spelled_dataset(config, side, None)
+    if trained_on in (None, dataset.fingerprint) or all(name.isascii() for name in dataset.store.classes):
+        return dataset
+    respelled = (_spelled_dataset(config, side, spelling) for spelling in (str, composed))
+    return next((other for other in respelled if other.fingerprint == trained_on), dataset)
+
+
+def _spelled_dataset(config: ConfigDict, side: int, spelling: Callable[[str], str] | None) -> Dataset:
     data = config.data
-    dataset = open_dataset(
-        data.name, data.path, side=side, boxes=data.boxes, resplit=data.resplit, split_seed=data.split_seed
-    )
+    options = {key: data[key] for key in ("boxes", "resplit", "numbering", "split_seed")}
+    dataset = open_dataset(data.name, data.path, side=side, spelling=spelling, **options)
     if data.fold < 0:
         return dataset
     return dataclasses.replace(
@@ -65,7 +78,8 @@ def _require_same_on_all_hosts(dataset: Dataset) -> None:
 
 
 class Experiment:
-    def __init__(self, config: ConfigDict, devices: int) -> None:
+    def __init__(self, config: ConfigDict, devices: int, trained_on: str | None = None) -> None:
+        """`trained_on` is the fingerprint of the data of the run that is being continued."""
         if min(config.seed, config.data.split_seed) < 0:
             raise UserError("A seed cannot be negative.")
         self.config = config
@@ -77,7 +91,7 @@ class Experiment:
             self.test_protocol, **config.validation, heads=(), distortion="none", imbalance=0.0
         )
         self.encoder = starting_encoder(config)
-        self.dataset = _dataset(config, stored_side(self.stages, self.encoder.card.image_size))
+        self.dataset = _dataset(config, stored_side(self.stages, self.encoder.card.image_size), trained_on)
 
         if jax.process_count() > 1:
             _require_same_on_all_hosts(self.dataset)

@@ -25,7 +25,7 @@ def shipped_configs() -> dict[str, Path]:
 
 def load_config(name: str | Path) -> ConfigDict:
     """The result of `get_config()` in a Python file, given by its path or by a shipped config's name."""
-    path, shipped = Path(name), shipped_configs()
+    path, shipped = Path(name).expanduser(), shipped_configs()
     if not path.is_file():
         if path.parent not in (Path(), Path("configs")) or path.stem not in shipped:
             raise UserError(f"There is no config {name}. {suggestion(path.stem, shipped)}")

@@ -8,47 +8,58 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from fsl_jax.console import note
+from fsl_jax.data.splits import Split
+from fsl_jax.errors import UserError
 from fsl_jax.fewshot.episodes import Score, mean_and_interval
 from fsl_jax.fewshot.evaluation import results_record
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE, gather_evidence
 from fsl_jax.fewshot.probes import probe
-from fsl_jax.files import read_json, read_json_lines, write_arrays, write_json
+from fsl_jax.files import folder_path, read_json, read_json_lines, write_arrays, write_atomically, write_json
 from fsl_jax.models.encoder import Encoder
-from fsl_jax.models.storage import ENCODER_FILE, load_encoder, read_encoder, save_encoder
+from fsl_jax.models.storage import ENCODER_FILE, load_encoder, read_encoder, save_encoder, weights_fingerprint
 from fsl_jax.recipe.experiment import Experiment
 from fsl_jax.recipe.run_folder import claimed, wait_for_all_hosts
+from fsl_jax.recipe.run_record import midway_warnings, new_record, read_record
 from fsl_jax.recipe.selection import Selector
 from fsl_jax.recipe.stages import Stage, train_stage
-from fsl_jax.report.run_page import write_report
+from fsl_jax.report.run_page import report_page
 from fsl_jax.sharding import devices_are_cores
+from fsl_jax.tasks import Task
+from fsl_jax.training.checkpoints import saved_steps
+from fsl_jax.training.loop import restored
 
 
-def run(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
-    """Train and test, continuing whatever `workdir` already holds. Returns the contents of its `results.json`."""
-    folder = epath.Path(workdir).expanduser()
-    folder = folder if "://" in str(folder) else folder.resolve()
-    experiment = Experiment(config, 1 if devices_are_cores() else jax.device_count())
+def run(config: ConfigDict, workdir: epath.PathLike, *, may_extend: bool = True) -> dict[str, Any]:
+    """Train and test, continuing whatever `workdir` already holds. Returns the contents of its `results.json`.
+
+    With `may_extend`, a run of fewer steps that is there is trained further.
+    """
+    folder = folder_path(workdir)
+    trained_on = (read_record(folder) or {}).get("data_fingerprint")
+    experiment = Experiment(config, 1 if devices_are_cores() else jax.device_count(), trained_on)
     note(experiment.dataset.summary())
-    with claimed(folder, config, experiment.dataset.fingerprint) as unchanged:
-        finished = unchanged and (folder / "results.json").exists()
+    started_from = weights_fingerprint(experiment.encoder) if config.init_from else ""
+    wanted = new_record(config, experiment.dataset.fingerprint, started_from)
+    with claimed(folder, wanted, may_extend=may_extend) as record:
+        finished = (folder / "results.json").exists()
         if finished:
             note(f"The run in {folder} is already finished.")
         else:
             note(f"Running in {folder} on {jax.device_count()} × {jax.devices()[0].device_kind}")
-            _train_and_test(experiment, folder)
+            _train_and_test(experiment, folder, midway_warnings(record))
         if jax.process_index() == 0 and not (finished and (folder / "report.html").exists()):
-            write_report([folder], folder / "report.html")
+            write_atomically(folder / "report.html", report_page([folder]))
         wait_for_all_hosts("finished")
         return read_json(folder / "results.json")
 
 
-def _train_and_test(experiment: Experiment, folder: epath.Path) -> None:
+def _train_and_test(experiment: Experiment, folder: epath.Path, warnings: list[str]) -> None:
     encoders, summaries, offset = [experiment.encoder], [{"name": "start"}], 0
     for stage in experiment.stages:
         summaries.append(_finish_stage(experiment, stage, encoders[-1], folder, offset))
         encoders.append(load_encoder(folder / "stages" / stage.name, precision=experiment.config.precision))
         offset += stage.plan.steps
-    _test(experiment, encoders, summaries, folder)
+    _test(experiment, encoders, summaries, folder, warnings)
 
 
 def _finish_stage(
@@ -57,6 +68,8 @@ def _finish_stage(
     folder = run / "stages" / stage.name
     path = folder / "summary.json"
     if path.exists() and read_json(path)["steps"] == stage.plan.steps:
+        if experiment.probe and "probes" not in read_json(path):
+            _probe_finished_stage(experiment, stage, encoder, folder)
         return read_json(path)
 
     split = experiment.train[stage.name]
@@ -73,7 +86,7 @@ def _finish_stage(
     summary = {"name": stage.name, "task": stage.config.task, "steps": stage.plan.steps}
     pictures = stage.pictures(task, split)
     if experiment.probe:
-        summary["probes"] = probe(task.encoder, *experiment.probe, getattr(task, "classifier", None))
+        summary["probes"] = _probes(task, experiment.probe)
     if jax.process_index() == 0:
         lines = [
             line for line in read_json_lines(run / "metrics.jsonl") if line["stage"] == stage.name and "loss" in line
@@ -91,7 +104,29 @@ def _finish_stage(
     return read_json(path)
 
 
-def _test(experiment: Experiment, encoders: list[Encoder], summaries: list[dict[str, Any]], folder: epath.Path) -> None:
+def _probes(task: Task, images: tuple[Split, Split]) -> dict[str, dict[str, float]]:
+    return probe(task.encoder, *images, getattr(task, "classifier", None))
+
+
+def _probe_finished_stage(experiment: Experiment, stage: Stage, encoder: Encoder, folder: epath.Path) -> None:
+    """From its last checkpoint, which gives the figures that the probes would have given as the stage ended."""
+    assert experiment.probe
+    if stage.plan.steps not in saved_steps(folder):
+        raise UserError(f"The probes need the last checkpoint of {folder}, which is gone. Set probe.enabled=False.")
+    task = stage.task(encoder, len(experiment.train[stage.name].classes))
+    probes = _probes(restored(task, stage.optimizer, stage.plan.steps, stage.mesh(task), folder), experiment.probe)
+    if jax.process_index() == 0:
+        write_json(folder / "summary.json", read_json(folder / "summary.json") | {"probes": probes})
+    wait_for_all_hosts(f"{stage.name} probed")
+
+
+def _test(
+    experiment: Experiment,
+    encoders: list[Encoder],
+    summaries: list[dict[str, Any]],
+    folder: epath.Path,
+    warnings: list[str],
+) -> None:
     """Score the last encoder, and on request each one before it, on the same test episodes."""
     config, split, protocol = experiment.config, experiment.test, experiment.test_protocol
     tested: list[list[Score]] = []
@@ -108,7 +143,7 @@ def _test(experiment: Experiment, encoders: list[Encoder], summaries: list[dict[
     results = results_record(
         encoders[-1], experiment.dataset, split or experiment.dataset.splits["test"], protocol, scores
     )
-    results["warnings"] += [
+    results["warnings"] += warnings + [
         f"{summary['name']}: {summary['warning']}" for summary in summaries if summary.get("warning")
     ]
     results |= {"seed": config.seed, "init_from": config.init_from, "stages": summaries}

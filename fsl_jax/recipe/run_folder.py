@@ -1,7 +1,5 @@
-"""A run's folder: who may write to it, and whether a config may continue what it holds."""
+"""A run's folder: where it is by default, who may write to it, and what a changed config outdates in it."""
 
-import json
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,31 +10,31 @@ from etils import epath
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from fsl_jax.errors import UserError, require_format
-from fsl_jax.files import digest, read_json, write_json
+from fsl_jax.console import note
+from fsl_jax.errors import UserError
+from fsl_jax.files import digest, is_remote, read_json, write_json
+from fsl_jax.models.storage import ENCODER_FILE, read_encoder
 from fsl_jax.recipe.loading import flatten
-
-FORMAT_VERSION = 2
-# These change neither the batches nor the weights. The data is compared by fingerprint, wherever it lies.
-HARMLESS = re.compile(
-    r"data\.(path|placement)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
-    r"|eval\.(episodes|images_per_class|distortion|imbalance|heads|every_stage)"
-)
-
-
-def as_json(config: ConfigDict) -> dict[str, Any]:
-    return json.loads(json.dumps({key: value for key, value in config.to_dict().items() if key != "sweep"}))
+from fsl_jax.recipe.run_record import HARMLESS, Record, as_json, continued, diverged_stages, read_record
 
 
 def default_workdir(name: str, shipped: ConfigDict, config: ConfigDict) -> epath.Path:
     """`runs/NAME`, with a suffix when the command's own settings make it another experiment."""
     before = flatten(as_json(shipped))
-    changes = sorted(
-        (key, value)
+    changes = {
+        key: value
         for key, value in flatten(as_json(config)).items()
-        if value != before.get(key) and (key == "data.path" or not (HARMLESS.fullmatch(key) or key.endswith(".steps")))
-    )
-    return epath.Path("runs", f"{name}-{digest(changes)[:6]}" if changes else name)
+        if value != before.get(key) and (key == "data.path" or not HARMLESS.fullmatch(key))
+    }
+
+    def named_for(changes: dict[str, Any]) -> epath.Path:
+        return epath.Path("runs", f"{name}-{digest(sorted(changes.items()))[:6]}" if changes else name)
+
+    # A run of exactly these steps may lie in the folder without them: one extended there, or of format version 2.
+    steps = {key: value for key, value in changes.items() if key.endswith(".steps")}
+    own, shared = named_for(changes), named_for({key: changes[key] for key in changes.keys() - steps.keys()})
+    held = (flatten(read_json(path)) for pattern in ("config.json", "*/config.json") for path in shared.glob(pattern))
+    return shared if not own.exists() and any(steps.items() <= record.items() for record in held) else own
 
 
 def wait_for_all_hosts(name: str) -> None:
@@ -45,63 +43,61 @@ def wait_for_all_hosts(name: str) -> None:
 
 
 @contextmanager
-def claimed(folder: epath.Path, config: ConfigDict, data_fingerprint: str) -> Iterator[bool]:
-    """Hold the folder for this run and record its config. Yields whether that config was there already."""
-    record = {"format_version": FORMAT_VERSION, **as_json(config), "data_fingerprint": data_fingerprint}
-    path = folder / "config.json"
+def claimed(folder: epath.Path, wanted: Record, *, may_extend: bool) -> Iterator[Record]:
+    """Hold the folder for this run, and yield its record. A `results.json` that is still there belongs to that."""
     with ExitStack() as stack:
         # A bucket has no locks. A local lock is the kernel's, so it ends with its process, however that ends.
-        if jax.process_index() == 0 and "://" not in str(folder):
-            if (
-                not path.exists()
-                and folder.exists()
-                and any(not entry.name.startswith(".") for entry in folder.iterdir())
-            ):
-                raise UserError(f"{folder} holds other files and is not a run. Name a new or empty --workdir.")
-            try:
-                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-            except filelock.Timeout:
-                raise UserError(f"Another run is using {folder}. Wait for it, or name another --workdir.") from None
-        stored = _migrated(read_json(path)) if path.exists() else None
-        if stored is not None:
-            _require_compatible(folder, stored, record)
+        if jax.process_index() == 0 and not is_remote(folder):
+            stack.enter_context(_locked(folder))
+        stored = read_record(folder)
+        record = continued(folder, stored, wanted, may_extend=may_extend) if stored else wanted
         wait_for_all_hosts("config read")
-        if jax.process_index() == 0 and stored != record:
-            # Results are put aside before the config that they belong to is replaced.
-            if (results := folder / "results.json").exists():
-                results.replace(folder / f"results-{len(list(folder.glob('results-*.json'))) + 1}.json")
-            write_json(path, record)
-        yield stored == record
+        if jax.process_index() == 0:
+            if stored:
+                _put_aside_outdated(folder, stored, record)
+            if stored != record:
+                write_json(folder / "config.json", record)
+        wait_for_all_hosts("config written")
+        yield record
 
 
-def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 lacks two of Mask Mixup's options. Its runs had uniform ratios and full-size crops."""
-    if stored.get("format_version") != 1:
-        return stored
-    stages = {
-        name: section | {"method": section["method"] | {"blending": 1.0, "crop_size": 0}}
-        for name, section in stored.items()
-        if isinstance(section, dict) and section.get("task") == "mask_mixup"
-    }
-    return stored | stages | {"format_version": 2}
+@contextmanager
+def _locked(folder: epath.Path) -> Iterator[None]:
+    is_run = (folder / "config.json").exists()
+    if not is_run and folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise UserError(f"{folder} holds other files and is not a run. Name a new or empty --workdir.")
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"Another run is using {folder}. Wait for it, or name another --workdir.") from None
+    with held:
+        yield
 
 
-def _require_compatible(folder: epath.Path, stored: dict[str, Any], record: dict[str, Any]) -> None:
-    if "stages" not in stored:
-        raise UserError(f"{folder} holds a config.json that is not a run's. Name a new or empty --workdir.")
-    require_format(stored.get("format_version"), FORMAT_VERSION, folder)
-    before, now = flatten(stored), flatten(record)
-    begun = [name for name in stored["stages"] if (folder / "stages" / name).exists()]
-    differences = []
-    for key in sorted(before.keys() | now.keys()):
-        old, new = before.get(key), now.get(key)
-        stage, _, setting = key.partition(".")
-        # Later stages start from this one's end, so it can grow only until the next begins.
-        may_grow = setting == "steps" and old and new and new > old and stage not in begun[:-1]
-        if old != new and not (may_grow or HARMLESS.fullmatch(key)):
-            differences.append(f"  {key}: {old!r} there, {new!r} now")
-    if differences:
-        raise UserError(
-            f"{folder} holds a run with other settings:\n" + "\n".join(differences) + "\n"
-            "Restore them to continue that run, or name another --workdir."
-        )
+def _put_aside_outdated(folder: epath.Path, stored: Record, record: Record) -> None:
+    """Before the config is replaced, so that nothing made under the old one can pass for the new one's."""
+    if stored["init_fingerprint"] is None:
+        note(f"This run did not record the content of {stored['init_from']}. It is taken to be unchanged.")
+        stored = stored | {"init_fingerprint": record["init_fingerprint"]}
+    stages = {name: folder / "stages" / name for name in stored["stages"]}
+    summaries = [path for stage in stages.values() if (path := stage / "summary.json").exists()]
+    lacks_probes = record["probe"]["enabled"] and any("probes" not in read_json(path) for path in summaries)
+    if stored != record or lacks_probes:
+        retrained = any(stored[name]["steps"] != record[name]["steps"] for name in stages)
+        _put_aside(folder, ["results.json", "report.html", *([ENCODER_FILE] if retrained else [])])
+    if stored["probe"] != record["probe"]:
+        for path in summaries:
+            write_json(path, {key: value for key, value in read_json(path).items() if key != "probes"})
+    for name, health in diverged_stages(folder, stored).items():
+        kept = stages[name] / ENCODER_FILE
+        if kept.exists() and read_encoder(kept)[2]["step"] > health.good_step:
+            _put_aside(stages[name], [ENCODER_FILE])
+
+
+def _put_aside(folder: epath.Path, names: list[str]) -> None:
+    """Rename those that exist to NAME-N, with one N that is above every earlier one."""
+    numbers = (path.stem.rpartition("-")[2] for path in folder.glob("*-*.*"))
+    number = 1 + max(map(int, filter(str.isdecimal, numbers)), default=0)
+    for name in names:
+        if (path := folder / name).exists():
+            path.replace(folder / f"{path.stem}-{number}{path.suffix}")

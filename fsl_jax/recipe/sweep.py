@@ -13,9 +13,12 @@ from fsl_jax.errors import UserError
 from fsl_jax.fewshot.episodes import mean_and_interval
 from fsl_jax.fewshot.evaluation import RESULTS_FORMAT_VERSION
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE
-from fsl_jax.files import read_arrays, write_json
+from fsl_jax.files import folder_path, read_arrays, write_json
+from fsl_jax.outputs import OutputKind
 from fsl_jax.recipe.loading import changed
 from fsl_jax.recipe.run import run
+
+STUDY = OutputKind("a study's table", lambda path: b'"last_run": {' in path.read_bytes())
 
 
 def variants(config: ConfigDict, changes: dict[str, Any]) -> dict[str, list[ConfigDict]]:
@@ -27,9 +30,10 @@ def variants(config: ConfigDict, changes: dict[str, Any]) -> dict[str, list[Conf
     }
 
 
-def run_sweep(rows: dict[str, list[ConfigDict]], workdir: epath.PathLike) -> dict[str, Any]:
+def run_sweep(rows: dict[str, list[ConfigDict]], workdir: epath.PathLike, *, may_extend: bool = True) -> dict[str, Any]:
     """Finished runs are read back and unfinished ones resumed. Returns the contents of `study.json`."""
-    folder = epath.Path(workdir).expanduser()
+    folder = folder_path(workdir)
+    STUDY.require_free(folder / "study.json")
     names = {label: re.sub(r"\W+", "-", label.lower()).strip("-") for label in rows}
     if len(set(names.values())) < len(names):
         raise UserError("Two rows of the sweep differ only in punctuation or case. Give them distinct labels.")
@@ -40,7 +44,7 @@ def run_sweep(rows: dict[str, list[ConfigDict]], workdir: epath.PathLike) -> dic
         for number, config in enumerate(configs):
             note(f"\n{label}, run {number + 1} of {len(configs)}")
             run_folder = folder / f"{names[label]}-{number}"
-            results.append(run(config, run_folder))
+            results.append(run(config, run_folder, may_extend=may_extend))
             accuracies.append(read_arrays(run_folder / EVIDENCE_FILE)["accuracies"])
         episodes = np.stack(accuracies, 1)  # (scores, repeats, episodes)
         tested_on = [(result["data_fingerprint"], result["protocol"] | {"distortion": None}) for result in results]

@@ -1,13 +1,17 @@
 """Checkpoints of the training state, through Orbax."""
 
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import TracebackType
-from typing import Any
+from typing import Any, Self
 
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
 from jax.sharding import Mesh
 
+from fsl_jax.errors import out_of_space_in
 from fsl_jax.sharding import replicated
 from fsl_jax.training.step import State
 
@@ -18,27 +22,66 @@ def _by_name(state: State) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
+def saved_steps(stage: epath.Path) -> list[int]:
+    return sorted(int(path.name) for path in (stage / "checkpoints").glob("*") if path.name.isdigit())
+
+
+class _LatestAndGood:
+    """Orbax's preservation policy."""
+
+    good_step: int | None = None  # Until it is known, all are kept.
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        steps = [checkpoint.step for checkpoint in checkpoints]
+        return [self.good_step in (None, step) or step in sorted(steps)[-2:] for step in steps]
+
+
 class Checkpoints:
-    """Saves are asynchronous, and one becomes visible only when it is whole. Leaving the context waits for them."""
+    """A stage's. Saves are asynchronous, and one is visible only when whole. Leaving the context waits for them."""
 
-    def __init__(self, folder: epath.Path) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+    def __init__(self, stage: epath.Path) -> None:
+        self._folder, self._policy = stage / "checkpoints", _LatestAndGood()
+        options = ocp.CheckpointManagerOptions(preservation_policy=self._policy, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
 
-    def __enter__(self) -> "Checkpoints":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._manager.close()
+        with self._writing():
+            self._manager.close()
+
+    def steps(self) -> list[int]:
+        return sorted(self._manager.all_steps())
 
     def latest_step(self) -> int:
         return self._manager.latest_step() or 0
 
-    def save(self, step: int, state: State) -> None:
-        self._manager.save(step, args=ocp.args.StandardSave(_by_name(state)), force=True)
+    def save(self, step: int, state: State, good_step: int = 0) -> None:
+        """Of the earlier ones, the latest and the one at `good_step` are kept."""
+        self._policy.good_step = good_step
+        with self._writing():
+            self._manager.save(step, args=ocp.args.StandardSave(_by_name(state)), force=True)
+
+    def discard_after(self, step: int) -> None:
+        with self._writing():
+            self._manager.wait_until_finished()
+        for later in self.steps():
+            if later > step:
+                self._manager.delete(later)
 
     def restore(self, like: State, mesh: Mesh) -> State:
         """The latest state, on `mesh`, however many devices saved it."""
         targets = {name: shape.update(sharding=replicated(mesh)) for name, shape in _by_name(like).items()}
         restored = self._manager.restore(self.latest_step(), args=ocp.args.StandardRestore(targets))
         return jax.tree.unflatten(jax.tree.structure(like), [restored[name] for name in targets])
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """TensorStore reports the system's errors, such as a full disk, in the text of a ValueError."""
+        try:
+            yield
+        except ValueError as error:
+            if code := out_of_space_in(str(error)):
+                raise OSError(code, os.strerror(code), os.fspath(self._folder)) from None
+            raise

@@ -3,8 +3,8 @@
 import dataclasses
 import time
 from collections import deque
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import jax
@@ -16,9 +16,10 @@ from jaxtyping import PRNGKeyArray
 from fsl_jax.arrays import builder
 from fsl_jax.console import note, progress_bar, stderr
 from fsl_jax.data.feed import Batch
-from fsl_jax.errors import Interrupted, UserError
+from fsl_jax.errors import Interrupted, NotFinite, UserError
 from fsl_jax.tasks.base import Metrics, Task
 from fsl_jax.training.checkpoints import Checkpoints
+from fsl_jax.training.health import Watch, largest_parameter
 from fsl_jax.training.interruption import stop_flags
 from fsl_jax.training.metrics import MetricsLog
 from fsl_jax.training.optimizers import Optimizer
@@ -74,9 +75,9 @@ def train(
     """Train from the latest checkpoint in `folder`, or from `task` as it is. Returns the task after the last step."""
     transformation, build = optimizer.build(plan.steps), builder(task)
     take_step, rate = make_step(task, transformation, plan.steps, mesh), jax.jit(optimizer.schedule(plan.steps))
-    with stop_flags(mesh) as stop, Checkpoints(folder / "checkpoints") as checkpoints, ExitStack() as stack:
+    with stop_flags(mesh) as stop, Checkpoints(folder) as checkpoints, ExitStack() as stack:
         first = checkpoints.latest_step()
-        stack.enter_context(closing(log)).resume_after(first)
+        log.resume_after(first)
         if first:
             note(f"Resuming {log.stage} from step {first:,}")
             state = checkpoints.restore(state_shapes(task, transformation), mesh)
@@ -84,6 +85,9 @@ def train(
             state = initial_state(task, transformation, key, mesh)
             if validate_first and (line := validate(task, 0)):
                 _report(log, task, 0, plan, line)
+        watch = Watch(folder, checkpoints.steps())
+        watch.follow(first, largest_parameter(state.params))
+        stack.enter_context(_going_back_on_divergence(watch, checkpoints, log.stage, folder))
         batches = stack.enter_context(closing(feed(range(first, plan.steps))))
         bar, profiler = stack.enter_context(progress_bar()), stack.enter_context(ExitStack())
         job = bar.add_task(log.stage, total=plan.steps, completed=first, status="compiling")
@@ -96,6 +100,7 @@ def train(
             batch = next(batches)
             window.waited += time.perf_counter() - asked
             state, metrics, halt = take_step(state, batch, stop())
+            watch.observe(metrics["loss"])
             window.metrics.append(metrics)
             window.images += len(batch["images"])
             halts.append(halt)
@@ -106,12 +111,12 @@ def train(
             validating = plan.is_due(step, plan.validate_every)
             saving = stopping or plan.is_due(step, plan.checkpoint_every)
             if saving or validating:
-                skipped_in_a_row = int(state.skipped_in_a_row)
+                skipped_in_a_row, size = int(state.skipped_in_a_row), largest_parameter(state.params)
+                if watch.is_blown_up(size):
+                    raise NotFinite(f"A weight has grown to {float(size):.1g} by step {step:,}.")
             if skipped_in_a_row >= min(MOST_SKIPPED_IN_A_ROW, plan.steps):
-                raise UserError(
-                    f"Training diverged: the loss or gradient was not finite for {skipped_in_a_row} steps in a row, "
-                    f"near step {step:,}. The last good checkpoint is kept. Lower the learning rate, or set "
-                    "optimizer.warmup or optimizer.clip_norm."
+                raise NotFinite(
+                    f"The loss or gradient was not finite for {skipped_in_a_row} steps in a row, near step {step:,}."
                 )
             if logging := validating or plan.is_due(step, plan.log_every):
                 line = window.summary() | {"learning_rate": float(rate(step - 1)), "skipped": int(state.skipped)}
@@ -120,7 +125,9 @@ def train(
                 _report(log, task, step, plan, line)
             # After the log, so that a checkpoint never has lines missing before it.
             if saving:
-                checkpoints.save(step, state)
+                watch.follow(step, size)
+                watch.record(diverged=False)
+                checkpoints.save(step, state, watch.health.good_step)
             if stopping:
                 raise Interrupted(
                     f"Stopped and saved at step {step:,} of {log.stage}. Run the same command to continue."
@@ -128,6 +135,29 @@ def train(
             window = Window() if logging else window
             bar.advance(job)
     return build(state.params | state.buffers)
+
+
+def restored(task: Task, optimizer: Optimizer, steps: int, mesh: Mesh, folder: epath.Path) -> Task:
+    """The task as `train` returned it, from the last checkpoint in `folder`."""
+    with Checkpoints(folder) as checkpoints:
+        state = checkpoints.restore(state_shapes(task, optimizer.build(steps)), mesh)
+    return builder(task)(state.params | state.buffers)
+
+
+@contextmanager
+def _going_back_on_divergence(watch: Watch, checkpoints: Checkpoints, stage: str, folder: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except NotFinite as cause:
+        watch.record(diverged=True)
+        good_step = watch.health.good_step
+        checkpoints.discard_after(good_step)
+        place = f"its last good checkpoint, at step {good_step:,}" if good_step else "its starting weights"
+        raise UserError(
+            f"Training diverged. {cause} The stage is back at {place}. To continue from there, lower "
+            f"{stage}.optimizer.learning_rate, or set its warmup or clip_norm, and name the same --workdir. "
+            f"The run is in {folder.parent.parent}."
+        ) from None
 
 
 def _report(log: MetricsLog, task: Task, step: int, plan: Plan, line: dict[str, Any]) -> None:

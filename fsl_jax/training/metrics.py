@@ -1,5 +1,6 @@
 """A run's `metrics.jsonl` and TensorBoard events. Only the first process writes them."""
 
+import io
 import json
 import math
 import time
@@ -10,9 +11,16 @@ from etils import epath
 
 # Not tensorboardX, which imports PyTorch wherever that is installed, at a cost of seconds and half a gigabyte.
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
-from fsl_jax.files import read_json_lines, write_atomically
+from fsl_jax.files import append, read_json_lines, write_atomically
+
+
+def _encoded(event: Event) -> bytes:
+    """For writing here and now. TensorBoard's own writer has a thread, which meets a full disk with a traceback."""
+    record = io.BytesIO()
+    RecordWriter(record).write(event.SerializeToString())
+    return record.getvalue()
 
 
 class MetricsLog:
@@ -20,7 +28,7 @@ class MetricsLog:
 
     def __init__(self, run: epath.Path, stage: str, offset: int) -> None:
         self._run, self._path, self.stage, self._offset = run, run / "metrics.jsonl", stage, offset
-        self._events: EventFileWriter | None = None
+        self._events: epath.Path | None = None
 
     def resume_after(self, step: int) -> None:
         """Forget what was logged after the checkpoint at `step`, since it is about to be logged again."""
@@ -29,9 +37,14 @@ class MetricsLog:
         last = self._offset + step or -1  # With no checkpoint at all, even the line for step 0 comes again.
         kept = [line for line in read_json_lines(self._path) if line["step"] <= last]
         write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in kept).encode())
-        self._events = EventFileWriter(str(self._run / "tensorboard"), flush_secs=10)
+        (self._run / "tensorboard").mkdir(exist_ok=True)
+        # TensorBoard reads the files in the order of their names.
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        self._events = self._run / "tensorboard" / f"events.out.tfevents.{seconds}.{nanoseconds:09}"
+        header = Event(wall_time=seconds, file_version="brain.Event:2")
         # This tells TensorBoard, too, to drop what it has from this step on.
-        self._events.add_event(Event(step=last + 1, session_log=SessionLog(status=SessionLog.START)))
+        restart = Event(wall_time=seconds, step=last + 1, session_log=SessionLog(status=SessionLog.START))
+        append(self._events, _encoded(header) + _encoded(restart))
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         if self._events is None:
@@ -44,10 +57,5 @@ class MetricsLog:
             else:
                 line[name] = value if math.isfinite(value) else None  # JSON has no NaN.
                 event.summary.value.add(tag=f"{self.stage}/{name}", simple_value=value)
-        with self._path.open("a") as file:
-            file.write(json.dumps(line) + "\n")
-        self._events.add_event(event)
-
-    def close(self) -> None:
-        if self._events is not None:
-            self._events.close()
+        append(self._path, (json.dumps(line) + "\n").encode())
+        append(self._events, _encoded(event))

@@ -13,7 +13,6 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fsl_jax.arrays import Arrays, builder, named_arrays
 from fsl_jax.data.feed import Batch
-from fsl_jax.ops import compiler_options
 from fsl_jax.sharding import by_rows, replicate, replicated
 from fsl_jax.tasks.base import Metrics, Task
 
@@ -81,10 +80,4 @@ def make_step(
         return state, {"loss": value, **metrics, "gradient_norm": gradient_norm}, jnp.stack([stop.max(), in_a_row])
 
     shardings = replicated(mesh), by_rows(mesh), by_rows(mesh)
-    return jax.jit(
-        step,
-        in_shardings=shardings,
-        out_shardings=replicated(mesh),
-        donate_argnums=0,
-        compiler_options=compiler_options(),
-    )
+    return jax.jit(step, in_shardings=shardings, out_shardings=replicated(mesh), donate_argnums=0)

@@ -29,7 +29,7 @@ RAVI_NAME = re.compile(r"(n\d{8})(\d{8})\.jpg")
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]] | None:
     """Each data row's line number and cells, or None for a table without a file column and a label column."""
     require_not_web_page(path)
-    text = composed(str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""))
+    text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t")
         for header in reader:
@@ -66,8 +66,8 @@ class _Finder:
         if folders and len(self.by_folder) > 1:
             found = self.by_name.get((folders[-1], name), [])
         else:
-            found = self.by_name.get((label.lower(), name), anywhere)
-        exact = "/" + cell.replace("\\", "/").removeprefix("./")
+            found = self.by_name.get((composed(label).lower(), name), anywhere)
+        exact = "/" + composed(cell).replace("\\", "/").removeprefix("./")
         return [file for file in found if composed(Path(file).as_posix()).endswith(exact)] or found
 
 
@@ -91,7 +91,7 @@ def _records(table: Path, finder: _Finder, labels: dict[str, str]) -> Iterator[R
         if row["split"] and not split_called(row["split"]):
             raise UserError(f"{where}: the split '{row['split']}' is not train, val or test.")
         if found[0] in labels:
-            if labels[found[0]] != row["label"]:
+            if composed(labels[found[0]]) != composed(row["label"]):
                 raise UserError(f"{where}: '{row['file']}' is labelled both '{labels[found[0]]}' and '{row['label']}'.")
             continue
         labels[found[0]] = row["label"]

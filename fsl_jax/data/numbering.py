@@ -1,0 +1,32 @@
+"""Classes that a source only numbers: whether one number means one class in every split."""
+
+import re
+from collections import Counter
+
+from fsl_jax.data.store import Store
+from fsl_jax.errors import UserError, look_up
+
+NUMBERED = re.compile(r"(train|val|test) class (.+)")
+
+
+def with_numbering(store: Store, numbering: str) -> Store:
+    """`numbering` is `shared` by the splits, `separate` in each, or `auto` if the numbers themselves must tell."""
+    look_up(dict.fromkeys(["auto", "shared", "separate"]), numbering, "numbering")
+    numbers = [match[2] for name in store.classes if (match := NUMBERED.fullmatch(name))]
+    if not numbers or numbering == "separate":
+        return store
+    how_to_say = "--config.data.numbering={0} (--numbering={0} in other commands)".format
+    if len(numbers) < len(store.classes):
+        raise UserError(
+            "Some of the files name their classes and others only number them, so a class may be in two splits "
+            f"unnoticed. Name the classes in all or in none. If no class is in two, add {how_to_say('separate')}."
+        )
+    if not (repeated := [number for number, count in Counter(numbers).items() if count > 1]):
+        return store
+    if numbering == "shared":
+        return store.relabelled([f"class {numbers[label]}" for label in store.labels])
+    raise UserError(
+        f"{len(repeated)} class numbers, such as {repeated[0]}, occur in more than one split, and the files do not "
+        f"say whether those are the same classes. If they are, add {how_to_say('shared')}. "
+        f"If each split numbers its own classes, add {how_to_say('separate')}."
+    )
