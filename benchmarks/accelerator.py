@@ -41,11 +41,14 @@ def depthwise_milliseconds(batch: int, side: int, width: int) -> list[float]:
         value, pull = jax.vjp(function, x, kernel)
         return pull(value)
 
+    def milliseconds(compiled: Any) -> float:
+        return 1e3 * min(timeit.repeat(lambda: jax.block_until_ready(compiled(x, kernel)), number=1))
+
     times = []
     for function in (ops.depthwise_conv, lambda x, kernel: shifted_depthwise(x, kernel[:, :, 0])):
         with ops.stock_ops(True):
             compiled = jax.jit(partial(both_passes, function)).lower(x, kernel).compile()
-        times.append(1e3 * min(timeit.repeat(lambda f=compiled: jax.block_until_ready(f(x, kernel)), number=1)))  # type: ignore[misc]
+        times.append(milliseconds(compiled))
     return times
 
 

@@ -12,7 +12,8 @@ from statistics import median
 
 from benchmarks.settings import recipe, training_parts
 from fsl_jax.data.benchmarks import BENCHMARKS
-from fsl_jax.models.storage import save_encoder
+from fsl_jax.models.encoder import Model
+from fsl_jax.models.encoder_file import save_model
 
 CONFIG = "protonet_cifar_fs"
 
@@ -41,7 +42,8 @@ def main() -> None:
                 ours += [f"--config={CONFIG}", f"--config.data.path={arguments.data}", f"--workdir={scratch}/run"]
                 sides = {"empty caches": ours, "easyfsl": peer}
             else:
-                save_encoder(training_parts(CONFIG, "train", {})[1].encoder, Path(scratch, "encoder.safetensors"), {})
+                _, task, _ = training_parts(CONFIG, "train", {})
+                save_model(Model(task.encoder, "prototype"), Path(scratch, "encoder.safetensors"), {})
                 for name in BENCHMARKS["cifar_fs"].classes()["test"]:  # Both sides read the test classes alone.
                     for part in arguments.data.resolve().glob(f"*/{name}"):
                         (link := Path(scratch, "test classes", name, part.parent.name)).parent.mkdir(0o700, True, True)

@@ -7,7 +7,6 @@ import numpy as np
 from etils import epath
 from sklearn.metrics import roc_auc_score
 
-from fsl_jax.arrays import builder
 from fsl_jax.augment import crop
 from fsl_jax.augment.mixing import block_means
 from fsl_jax.data.glyphs import draw_glyph
@@ -17,8 +16,7 @@ from fsl_jax.recipe.run import run
 from fsl_jax.sharding import data_mesh
 from fsl_jax.solvers import crop_doubts
 from fsl_jax.tasks.mask_mixup import MaskMixup
-from fsl_jax.training.checkpoints import Checkpoints
-from fsl_jax.training.step import state_shapes
+from fsl_jax.training.loop import restored
 
 # The method's own defaults, on a grid that suits 32 px.
 TRAIN = stage(
@@ -40,10 +38,11 @@ BACKGROUND, GLYPH = 0.25, 0.75
 def inspect(task: MaskMixup, batch: dict, masks: jax.Array, key: jax.Array) -> tuple[jax.Array, ...]:
     """Each support block's ink and whether it is salient, then each crop's share of its query's ink and its doubt."""
     inputs, (support_masks, query_masks) = task.inputs(batch, key), task.setup.episode.split(masks)
-    doubts = task.for_each_episode(crop_doubts, inputs, task.features(inputs, 1, key))[0]
-    whole, boxes = query_masks.repeat(task.crops, 0), inputs["boxes"]
+    doubts = task.for_each_episode(crop_doubts, inputs, task.features(inputs.groups(), key))[0]
+    assert inputs.crops and inputs.salience
+    whole, boxes = query_masks.repeat(task.crops, 0), inputs.crops.boxes
     ink = crop(whole[..., None], boxes, 32).mean((1, 2, 3)) * boxes[:, 2] * boxes[:, 3] / whole.mean((1, 2))
-    return block_means(support_masks, task.grid), inputs["foreground"], ink, doubts.ravel()
+    return block_means(support_masks, task.grid), inputs.salience.foreground, ink, doubts.ravel()
 
 
 def main() -> None:
@@ -58,10 +57,8 @@ def main() -> None:
     config.train.augment.shift = 0  # So that images and masks stay aligned.
     experiment = Experiment(config, 1)
     built, split = experiment.stages[0], experiment.train["train"]
-    task = built.task(experiment.encoder, len(split.classes))
-    with Checkpoints(folder / "stages" / "train" / "checkpoints") as checkpoints:
-        state = checkpoints.restore(state_shapes(task, built.optimizer.build(built.plan.steps)), data_mesh())
-    task, found = builder(task)(state.params | state.buffers), []
+    task = built.task(experiment.start.encoder, len(split.classes))
+    task, found = restored(task, built.optimizer, built.plan.steps, data_mesh(), folder / "stages" / "train"), []
     for step in range(BATCHES):
         positions = built.sampler(split)(built.plan.steps + step)
         batch = {"images": split.images[split.rows[positions]], "labels": split.labels[positions]}

@@ -28,7 +28,7 @@ def main() -> None:
     positions, key = stage.sampler(split)(0), stage.key(1)
     batch = {"images": split.images[positions], "labels": split.labels[positions]}
     inputs = jax.jit(MaskMixup.inputs)(task, batch, key)
-    features = jax.jit(MaskMixup.features, static_argnums=2)(task, inputs, stage.config.batch_size, key)
+    features = jax.jit(MaskMixup.features)(task, inputs.groups(), key)
 
     @jax.jit
     def without_the_network(task: Any, batch: Any, key: jax.Array, views: Any, saliency: Any, features: Any) -> Any:
@@ -36,7 +36,7 @@ def main() -> None:
         inputs = task.inputs(batch, key)
         return inputs, kept_crops(task.for_each_episode(crop_doubts, inputs, features)[0])
 
-    views, saliency = batch["images"] / np.float32(255), (inputs["saliency"], inputs["unmixed_features"])
+    views, saliency = batch["images"] / np.float32(255), (inputs.salience.heat, inputs.salience.features)
     given = jax.device_put((task, batch, key, views, saliency, features))
     rest = np.min(timeit.repeat(lambda: jax.block_until_ready(without_the_network(*given)), number=1, repeat=20))
     print(f"{1e3 * rest:.1f} ms of a step of {1e3 * step:,.0f} ms: {rest / step:.1%}")

@@ -21,17 +21,20 @@ from fsl_jax.data.feed import batches
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.fewshot.embedding import Features, embed_rows
 from fsl_jax.fewshot.episodes import draw_episodes, score
-from fsl_jax.heads import HEADS
-from fsl_jax.models.encoder import Card, Encoder
-from fsl_jax.sharding import by_rows, fitted_mesh
+from fsl_jax.heads import HEADS, Head
+from fsl_jax.models.description import Architecture, Preprocessing
+from fsl_jax.models.encoder import Encoder
+from fsl_jax.ops import fitted_mesh
+from fsl_jax.sharding import by_rows
 from fsl_jax.solvers import lasso_entry_points
-from fsl_jax.training.step import initial_state, make_step
+from fsl_jax.training.step import Program
 
 
 def training(recipe: Recipe, whole_loop: bool, steps: int) -> Job:
     stage, task, split = training_parts(*recipe["source"])
-    mesh, optimizer = stage.mesh(task), stage.optimizer.build(stage.plan.steps)
-    step, state = make_step(task, optimizer, stage.plan.steps, mesh), initial_state(task, optimizer, stage.key(1), mesh)
+    mesh = stage.mesh(task)
+    program = Program(task, stage.optimizer, stage.plan.steps, mesh)
+    state = program.initial_state(task, stage.key(1))
     feed: Iterator[Any] = batches(split, stage.sampler(split), range(10**9), mesh)
     feed = feed if whole_loop else itertools.repeat(next(feed))
     stop = jax.device_put(np.zeros(mesh.size, np.int32), by_rows(mesh))
@@ -39,7 +42,7 @@ def training(recipe: Recipe, whole_loop: bool, steps: int) -> Job:
     def job() -> int:
         nonlocal state
         for batch in itertools.islice(feed, steps):
-            state = step(state, batch, stop)[0]
+            state = program.step(state, batch, stop)[0]
         jax.block_until_ready(state)
         return steps * stage.images_per_step
 
@@ -52,7 +55,8 @@ def _call(count: int, function: Any, *arguments: Any) -> Job:
 
 
 def embed(name: str, options: dict[str, Any], size: int, count: int) -> Job:
-    encoder, images = Encoder(Card(name, size, options), rngs=nnx.Rngs(0)), rows.random_images(count, size)
+    encoder = Encoder(Architecture(name, options), Preprocessing(size), rngs=nnx.Rngs(0))
+    images = rows.random_images(count, size)
     return lambda: len(embed_rows(encoder, images, np.arange(count)))
 
 
@@ -89,7 +93,7 @@ def prepare(count: int, size: int) -> Job:
 
 def head(name: str) -> Job:
     features, labels = rows.clustered_features()
-    HEADS["timed"] = partial(HEADS[name], **rows.HEAD_SETTINGS.get(name, {}))
+    HEADS["timed"] = Head(partial(HEADS[name], **rows.HEAD_SETTINGS.get(name, {})))
 
     def job() -> int:
         episodes = draw_episodes(labels, EpisodeShape(5, 1, 15), 10_000, 0)

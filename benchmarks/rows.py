@@ -19,7 +19,9 @@ class Row(NamedTuple):
     has_loader: bool = False
 
 
-def _training(config: str, peer: str, whole_loop: bool, steps: int = 1, stage: str = "train", **changes: Any) -> Row:
+def _training(
+    config: str, peer: str, whole_loop: bool, changes: dict[str, Any], steps: int = 1, stage: str = "train"
+) -> Row:
     settings = dict(config=config, stage=stage, changes=changes, whole_loop=whole_loop, steps=steps)
     return Row("training", settings, peer, True, whole_loop)
 
@@ -29,12 +31,12 @@ def _episodic(backbone: str, size: int, episode: tuple[int, int, int], peer: str
         f"train.episode.{key}": n for key, n in zip(("way", "shot", "queries"), episode, strict=True)
     }
     changes |= {"model.backbone": backbone, "model.image_size": size} | {f"train.{k}": v for k, v in more.items()}
-    return _training("protonet_cifar_fs", peer, peer == "easyfsl", steps, **changes)
+    return _training("protonet_cifar_fs", peer, peer == "easyfsl", changes, steps)
 
 
 def _two_views(config: str) -> Row:
     changes = {"model.backbone": "resnet12", "train.batch_size": 128, "train.augment.solarise": 0.0}
-    return _training(config, "lightly", True, **changes, **{"model.options.pool_last": True})  # type: ignore[arg-type]
+    return _training(config, "lightly", True, changes | {"model.options.pool_last": True})
 
 
 def _embed(name: str, size: int, count: int, peer: str) -> Row:
@@ -50,8 +52,8 @@ ROWS = {
     "loop_resnet12_84": _episodic("resnet12", 84, (5, 5, 5), "easyfsl"),
     "loop_barlow": _two_views("barlow_cifar_fs"),
     "loop_simclr": _two_views("simclr_cifar_fs"),
-    "step_mask_mixup": _training("mask_mixup_cifar_fs_small", "PyTorch", False, **{"train.optimizer.name": "adamw"}),  # type: ignore[arg-type]
-    "step_mask_mixup_fc100": _training("mask_mixup_fc100", "PyTorch", False, **{"train.batch_size": 1}),  # type: ignore[arg-type]
+    "step_mask_mixup": _training("mask_mixup_cifar_fs_small", "PyTorch", False, {"train.optimizer.name": "adamw"}),
+    "step_mask_mixup_fc100": _training("mask_mixup_fc100", "PyTorch", False, {"train.batch_size": 1}),
     "step_convnext_84": _episodic("convnext", 84, (4, 3, 5), "timm"),
     "step_convnext_128": _episodic("convnext", 128, (4, 3, 5), "timm"),
     "step_dual_84": _episodic("convnext", 84, (4, 3, 5), "timm", support_depths=(3, 3, 27, 3)),
@@ -73,7 +75,7 @@ ROWS = {
 # The papers' recipes at full size, with the stage of each that takes most of its time.
 FULL_SIZE = {"barlow_mini": "train", "dual_mini": "episodes", "mask_mixup_mini": "train"}
 ACCELERATOR_ROWS = {
-    f"{kind}_{config}": _training(config, "PyTorch", kind == "loop", 10, stage)._replace(compilable=kind == "step")
+    f"{kind}_{config}": _training(config, "PyTorch", kind == "loop", {}, 10, stage)._replace(compilable=kind == "step")
     for config, stage in FULL_SIZE.items()
     for kind in ("loop", "step")
 }

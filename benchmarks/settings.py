@@ -11,8 +11,8 @@ from benchmarks import rows
 from benchmarks.rows import Recipe, Row
 from fsl_jax.augment import Policy
 from fsl_jax.data.splits import Split
-from fsl_jax.models.encoder import Card
-from fsl_jax.recipe.experiment import starting_encoder
+from fsl_jax.models.description import Architecture
+from fsl_jax.recipe.experiment import starting_model
 from fsl_jax.recipe.loading import changed, load_config
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.solvers.crop_ranker import crop_problems
@@ -26,19 +26,19 @@ def training_parts(name: str, stage_name: str, changes: dict[str, Any]) -> tuple
         config = changed(config, {"init_from": "", "model.backbone": "convnext"})
     stage, (images, labels) = Stage(config, stage_name), rows.training_images(config.model.image_size)
     split = Split("train", images, np.arange(len(images)), labels, tuple(map(str, range(rows.CLASSES))))
-    return stage, stage.task(starting_encoder(config), rows.CLASSES), split
+    return stage, stage.task(starting_model(config).encoder, rows.CLASSES), split
 
 
 def recipe(name: str, stage_name: str, changes: dict[str, Any]) -> Recipe:
     stage, task, _ = training_parts(name, stage_name, changes)
-    card = task.encoder.card
+    architecture = task.encoder.architecture
     return {
         "source": (name, stage_name, changes),
         "stage": stage.config.to_dict(),
         "images": stage.images_per_step,
-        "backbone": card.backbone,
-        "options": card.all_options(),
-        "size": card.image_size,
+        "backbone": architecture.backbone,
+        "options": architecture.all_options(),
+        "size": task.encoder.image_size,
         "features": task.encoder.feature_count,
     }
 
@@ -51,7 +51,7 @@ def _lasso_problems() -> dict[str, list]:
     @nnx.jit
     def problems(task: Any, batch: dict[str, Any]) -> tuple[jax.Array, jax.Array]:
         inputs = task.inputs(batch, key)
-        return task.for_each_episode(crop_problems, inputs, task.features(inputs, stage.config.batch_size, key))
+        return task.for_each_episode(crop_problems, inputs, task.features(inputs.groups(), key))
 
     grams, correlations = map(
         np.asarray, problems(task, {"images": split.images[positions], "labels": split.labels[positions]})
@@ -68,7 +68,7 @@ def resolved(row: Row, changes: dict[str, Any]) -> dict[str, Any]:
     if row.job == "training":
         settings["recipe"] = recipe(settings.pop("config"), settings.pop("stage"), settings.pop("changes") | changes)
     if row.job == "embed":
-        settings["options"] = Card(settings["name"], settings["size"]).all_options()
+        settings["options"] = Architecture(settings["name"]).all_options()
     if "policy" in settings:
         settings["policy"] = dataclasses.asdict(Policy(**settings["policy"]))
     return _lasso_problems() if row.job == "lasso_paths" else settings

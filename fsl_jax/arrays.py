@@ -1,6 +1,6 @@
 """A module's arrays as a flat dictionary by dotted name: the form that is stored, sharded and optimised."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -15,6 +15,17 @@ def named_arrays(module: nnx.Module, kind: Any = ...) -> Arrays:
     """Every variable of `module`, or those of one `kind` such as `nnx.Param`."""
     variables = nnx.to_flat_state(nnx.state(module, kind))
     return {".".join(map(str, path)): variable.get_value() for path, variable in variables}
+
+
+def names_within(module: nnx.Module, parts: Iterable[Any], kind: type) -> list[list[str]]:
+    """For each of some parts of `module`, the names that `named_arrays(module)` gives its variables of one `kind`."""
+
+    def variables(node: Any) -> dict[int, str]:
+        found = nnx.iter_graph(node)
+        return {id(value): ".".join(map(str, path)) for path, value in found if isinstance(value, kind)}
+
+    names = variables(module)
+    return [[names[variable] for variable in variables(part)] for part in parts]
 
 
 def builder[M: nnx.Module](module: M) -> Callable[[Mapping[str, Any]], M]:

@@ -31,7 +31,7 @@ def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         given = {name: call.arguments[name] for name in kinds if call.arguments.get(name) is not None}
         arrays = {name: _widened(value, kinds[name]) for name, value in given.items()}
         with jaxtyping.jaxtyped("context"):
-            fits = all(array.size and isinstance(array, kinds[name]) for name, array in arrays.items())
+            fits = all(0 not in array.shape and isinstance(array, kinds[name]) for name, array in arrays.items())
         if not fits:
             wanted = ", ".join(f"{name} ({', '.join(kinds[name].dim_str.split())})" for name in arrays)
             found = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())

@@ -1,4 +1,4 @@
-"""The mesh: one `data` axis over every device. Batches are split along it and all else is replicated."""
+"""The mesh: one `data` axis over every device. Batches are split along it, and so may large arrays be."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,19 +14,6 @@ AXIS = "data"
 def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
     # Auto axes, because products over the batch such as `z.T @ z` are type errors under Explicit ones.
     return Mesh(np.array(devices or jax.devices()), (AXIS,), axis_types=(AxisType.Auto,))
-
-
-def devices_are_cores() -> bool:
-    """Whether the devices share one process's CPU, so that any one of them could use all of it."""
-    return jax.default_backend() == "cpu" and jax.process_count() == 1
-
-
-def fitted_mesh(rows: int, most_cores: float) -> Mesh:
-    """Every device. Of a CPU's, the most that divide `rows`, up to `most_cores`."""
-    if not devices_are_cores():
-        return data_mesh()
-    counts = range(1, int(min(jax.device_count(), max(1, most_cores))) + 1)
-    return data_mesh(jax.devices()[: max(count for count in counts if rows % count == 0)])
 
 
 def replicated(mesh: Mesh | AbstractMesh) -> NamedSharding:
@@ -54,12 +41,33 @@ def on_own_rows(function: Callable[..., jax.Array], rows: jax.Array, *shared: ja
     return jax.shard_map(function, in_specs=specs, out_specs=specs[0], check_vma=False)(padded, *shared)[: len(rows)]
 
 
-def replicate(tree: Any, mesh: Mesh) -> Any:
-    """Copy a tree that every process holds to every device. The copy may be donated."""
-    return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(replicated(mesh), np.array(leaf)), tree)
+def along(mesh: Mesh | AbstractMesh, shape: tuple[int, ...], axis: int | None) -> NamedSharding:
+    """Split along `axis`, if there is one and the devices divide it. Otherwise each device has a copy."""
+    if axis is None or mesh.size == 1 or shape[axis] % mesh.size:
+        return replicated(mesh)
+    return NamedSharding(mesh, PartitionSpec(*[None] * (axis % len(shape)), AXIS))
+
+
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Copy each device's part of an array that every process holds. The copy may be donated."""
+    whole = np.asarray(array)
+    return jax.make_array_from_callback(whole.shape, sharding, lambda index: np.array(whole[index]))
+
+
+def gathered[T](tree: T) -> T:
+    """The tree with a whole copy of each array on every device, as a host needs to read it. All hosts must call it."""
+
+    def whole(leaf: Any) -> Any:
+        is_split = isinstance(leaf, jax.Array) and not leaf.is_fully_replicated
+        return jax.device_put(leaf, replicated(leaf.sharding.mesh)) if is_split else leaf
+
+    return jax.tree.map(whole, tree)
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray, mesh: Mesh) -> jax.Array:
     """`array[rows]`, split over the mesh. Each process reads only the rows of its own devices."""
-    shape = (len(rows), *array.shape[1:])
-    return jax.make_array_from_callback(shape, by_rows(mesh), lambda index: array[rows[index[0]]])  # type: ignore[index]
+
+    def read(index: Any) -> np.ndarray:
+        return array[rows[index[0]]]
+
+    return jax.make_array_from_callback((len(rows), *array.shape[1:]), by_rows(mesh), read)

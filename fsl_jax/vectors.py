@@ -27,6 +27,11 @@ def cosines(left: Float[Array, "... n d"], right: Float[Array, "... m d"]) -> Fl
     return matmul(unit(left), unit(right).mT)
 
 
+def agreement(left: Float[Array, "n d"], right: Float[Array, "n d"]) -> Float[Array, ""]:
+    """The mean cosine between the rows of each pair."""
+    return (unit(left) * unit(right)).sum(-1).mean()
+
+
 def squared_distances(left: Float[Array, "... n d"], right: Float[Array, "... m d"]) -> Float[Array, "... n m"]:
     # Moving the origin among the points keeps the expansion below from cancelling when they lie far from zero.
     origin = jax.lax.stop_gradient(right[..., :1, :])

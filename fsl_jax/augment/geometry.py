@@ -46,9 +46,8 @@ def resize(images: Array, size: int) -> Images:
     pixels = to_unit_range(images)
     for axis in (2, 1):
         if pixels.shape[axis] != size:
-            pixels = jax.image.resize(pixels, (*pixels.shape[:axis], size, *pixels.shape[axis + 1 :]), "bicubic").clip(
-                0, 1
-            )
+            shape = (*pixels.shape[:axis], size, *pixels.shape[axis + 1 :])
+            pixels = jax.image.resize(pixels, shape, "bicubic").clip(0, 1)
             # Bytes are rounded after each pass, as Pillow does. Pretrained networks have only seen such images, and
             # ConvNeXt-T loses over a point on smoother ones.
             pixels = jnp.round(255 * pixels) / 255 if images.dtype == jnp.uint8 else pixels

@@ -1,6 +1,7 @@
 """The `fsl-jax` command. Each command's module is imported only when it runs, so that `--help` is instant."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -36,5 +37,6 @@ def execute(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> None:
     restart_tuned()
-    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]  # A file's name may be any bytes.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be any bytes.
     leave(execute(sys.argv[1:] if argv is None else argv))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fsl_jax.errors import UserError
 
 MODEL_HELP = "a run's folder, a hub id such as facebook/dinov2-small, or a folder of such weights"
-SUPPORT_HELP = "a folder with a subfolder of example images for each class"
+SUPPORT_HELP = "the examples: a folder with a subfolder for each class, or any other data that `prepare` takes"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "Name new images, from a few examples of each class.")
     known = predict.add_mutually_exclusive_group(required=True)
-    known.add_argument("--support", metavar="FOLDER", help=SUPPORT_HELP)
+    known.add_argument("--support", metavar="DATA", help=SUPPORT_HELP)
     known.add_argument("--classifier", metavar="SAVED", help="a file that `fit` wrote")
     predict.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
     predict.add_argument("--output", metavar="FILE.csv", help="default: standard output")
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--contact-sheet", metavar="FILE.html", help="also show the images by predicted class")
 
     fit = command("fit", "Save a classifier made from a few examples of each class.")
-    fit.add_argument("--support", required=True, metavar="FOLDER", help=SUPPORT_HELP)
+    fit.add_argument("--support", required=True, metavar="DATA", help=SUPPORT_HELP)
     fit.add_argument("--classifier", metavar="SAVED", help="add the examples to this classifier")
     fit.add_argument("--output", required=True, metavar="SAVED")
 
@@ -72,8 +72,9 @@ def _parser() -> argparse.ArgumentParser:
 
     for reader in (prepare, evaluate):
         reader.add_argument("--from", dest="source", default="", metavar="PATH", help="your copy of a named dataset")
-        reader.add_argument("--boxes", action="store_true", help="crop CUB's images to their bounding boxes")
         reader.add_argument("--resplit", action="store_true", help="pool the source's splits and split by class anew")
+    for reader in (prepare, evaluate, predict, fit):
+        reader.add_argument("--boxes", action="store_true", help="crop CUB's images to their bounding boxes")
         reader.add_argument(
             "--numbering",
             choices=["auto", "shared", "separate"],
@@ -82,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     for classifying in (predict, fit):
         classifying.add_argument("--model", help=f"{MODEL_HELP} (default: DINOv2-S)")
+        classifying.add_argument("--head", help="any that `evaluate` takes (default: calibrated_ridge)")
         classifying.add_argument("--image-size", type=int, help="default: the model's own")
     for scaled in (train, evaluate):
         hosts = scaled.add_argument_group("several processes")

@@ -10,7 +10,7 @@ from fsl_jax.data.dataset import OWN, name_and_path, open_dataset
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol, results_record, seen_classes
-from fsl_jax.models.storage import load_encoder
+from fsl_jax.models.storage import open_model
 from fsl_jax.report.tables import accuracy_table, as_text, provenance
 
 
@@ -27,11 +27,11 @@ def command(arguments: argparse.Namespace) -> None:
         seed=arguments.seed,
     )
     name, path = name_and_path(arguments.data, arguments.source)
-    encoder = load_encoder(arguments.model, image_size=arguments.image_size)
+    encoder, default_head = open_model(arguments.model, image_size=arguments.image_size)
     dataset = open_dataset(
         name,
         path,
-        side=encoder.card.image_size,
+        side=encoder.image_size,
         boxes=arguments.boxes,
         resplit=arguments.resplit,
         numbering=arguments.numbering,
@@ -40,15 +40,15 @@ def command(arguments: argparse.Namespace) -> None:
         raise UserError(f"Evaluation needs labels, but the images of {path} are not in class folders.")
 
     # A plain folder that the model has never seen needs no part held back.
-    unseen = name == OWN and not dataset.store.splits.any() and not seen_classes(encoder.card, dataset.store.classes)
+    is_plain_folder = name == OWN and not dataset.store.splits.any()
+    unseen = is_plain_folder and not seen_classes(encoder.provenance, dataset.store.classes)
     split_name = arguments.split or ("all" if unseen else "test")
     if split_name == "all":
         whole = Split.whole(dataset.store)
         dataset = dataclasses.replace(dataset, splits={"all": whole}, split_by="not at all")
     split = protocol.images_of(dataset.splits[split_name], "--way, --shot and --queries")
-    results = results_record(
-        encoder, dataset, split, protocol, protocol.run(encoder, split, dataset.splits.get("train"))[0]
-    )
+    scores, _ = protocol.run(encoder, split, default_head, base=dataset.splits.get("train"))
+    results = results_record(encoder, dataset, split, protocol, scores)
     if jax.process_index() > 0:
         return
     if arguments.json:

@@ -14,6 +14,6 @@ def command(arguments: argparse.Namespace) -> None:
         logging.getLogger(library).setLevel(logging.ERROR)
     classifier = FewShotClassifier.load(arguments.classifier)
     difference = export_onnx(classifier, arguments.output)
-    side = classifier.encoder.card.image_size
+    side = classifier.encoder.image_size
     print(f"Wrote {arguments.output}: uint8 (batch, {side}, {side}, 3) to {len(classifier.classes_)} probabilities.")
     print(f"onnxruntime's differ from fsl_jax's by at most {difference:.1g}.")

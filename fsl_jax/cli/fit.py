@@ -3,50 +3,67 @@
 import argparse
 from collections import defaultdict
 
+from fsl_jax.console import note
+from fsl_jax.data.labelled import LabelledImages
 from fsl_jax.errors import UserError
-from fsl_jax.fewshot.classifier import CLASSIFIER, DEFAULT_MODEL, FewShotClassifier
-from fsl_jax.fewshot.inputs import labelled_files
+from fsl_jax.fewshot.classifier import DEFAULT_HEAD, DEFAULT_MODEL, FewShotClassifier
+from fsl_jax.fewshot.classifier_file import CLASSIFIER
 from fsl_jax.outputs import taking_turns
-from fsl_jax.report.tables import as_text
+from fsl_jax.report.tables import Table, as_text
 
 MOST_SUSPECTS = 20
 
 
-def fitted_classifier(arguments: argparse.Namespace, files: list[str], labels: list[str]) -> FewShotClassifier:
-    """The saved classifier if one is named, or a new one, with the examples of --support added."""
-    if arguments.classifier and (arguments.model or arguments.image_size):
-        raise UserError("A saved classifier holds its own model. Leave out --model and --image-size.")
+def named_examples(arguments: argparse.Namespace) -> LabelledImages | None:
+    if not arguments.support:
+        return None
+    return LabelledImages.open(arguments.support, boxes=arguments.boxes, numbering=arguments.numbering)
+
+
+def fitted_classifier(arguments: argparse.Namespace, examples: LabelledImages | None) -> FewShotClassifier:
+    """The saved classifier if one is named, or a new one, with the examples added."""
+    if arguments.classifier and (arguments.model or arguments.image_size or arguments.head):
+        raise UserError("A saved classifier holds its own model and head. Leave out --model, --image-size and --head.")
     if arguments.classifier:
         classifier = FewShotClassifier.load(arguments.classifier)
     else:
-        classifier = FewShotClassifier(arguments.model or DEFAULT_MODEL, image_size=arguments.image_size)
-    return classifier.partial_fit(files, labels) if arguments.support else classifier
+        model, head = arguments.model or DEFAULT_MODEL, arguments.head or DEFAULT_HEAD
+        classifier = FewShotClassifier(model, head=head, image_size=arguments.image_size)
+    if classifier.head.transductive:
+        note(
+            f"The head {classifier.head_name} is transductive: each answer depends on the other queries given with it."
+        )
+    return classifier.partial_fit(examples) if examples else classifier
+
+
+def _accuracy_table(classifier: FewShotClassifier) -> Table:
+    outcomes = defaultdict(list)
+    for _, label, guess, _ in classifier.leave_one_out():
+        outcomes[label].append(guess == label)
+    table = [["class", "examples", "leave-one-out accuracy"]]
+    for label in classifier.classes_.tolist():
+        right, count = sum(outcomes[label]), len(outcomes[label])
+        accuracy = f"{right / count:.0%} ({right} of {count})" if count else "needs a second example"
+        table.append([str(label), str(count or 1), accuracy])
+    return table
+
+
+def _suspects(classifier: FewShotClassifier) -> list[str]:
+    surest_first = sorted(classifier.leave_one_out(), key=lambda row: -row[-1])
+    return [
+        f"  {name} is in '{label}' but looks like '{guess}' ({probability:.0%})"
+        for name, label, guess, probability in surest_first
+        if guess != label and probability > 0.5
+    ]
 
 
 def command(arguments: argparse.Namespace) -> None:
-    files, labels = labelled_files(arguments.support)
-    CLASSIFIER.require_free(arguments.output, filter(None, [*files, arguments.model]))
+    examples = named_examples(arguments)
+    CLASSIFIER.require_free(arguments.output, filter(None, [*(examples.files if examples else []), arguments.model]))
     with taking_turns(arguments.output):
-        classifier = fitted_classifier(arguments, files, labels)
+        classifier = fitted_classifier(arguments, examples)
         classifier.save(arguments.output)
-
-    outcomes, suspects = defaultdict(list), []
-    for name, label, guess, probability in classifier.leave_one_out():
-        outcomes[label].append(guess == label)
-        if guess != label and probability > 0.5:
-            suspects.append((probability, f"  {name} is in '{label}' but looks like '{guess}' ({probability:.0%})"))
-    table = [["class", "examples", "leave-one-out accuracy"]]
-    for label in classifier.classes_.tolist():
-        right = outcomes[label]
-        accuracy = (
-            f"{sum(right) / len(right):.0%} ({sum(right)} of {len(right)})" if right else "needs a second example"
-        )
-        table.append([str(label), str(len(right) or 1), accuracy])
-    print(as_text(table))
-    if suspects:
-        print(
-            "\nThese examples may be mislabelled:",
-            *(line for _, line in sorted(suspects)[::-1][:MOST_SUSPECTS]),
-            sep="\n",
-        )
-    print(f"\nSaved {arguments.output}. Its model was pretrained on {classifier.encoder.card.pretrained_on}.")
+    print(as_text(_accuracy_table(classifier)))
+    if suspects := _suspects(classifier):
+        print("\nThese examples may be mislabelled:", *suspects[:MOST_SUSPECTS], sep="\n")
+    print(f"\nSaved {arguments.output}. Its model was pretrained on {classifier.encoder.provenance.pretrained_on}.")

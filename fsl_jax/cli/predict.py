@@ -5,11 +5,10 @@ import csv
 import io
 import sys
 
-from fsl_jax.cli.fit import fitted_classifier
+from fsl_jax.cli.fit import fitted_classifier, named_examples
 from fsl_jax.console import note
 from fsl_jax.data.images import image_files
 from fsl_jax.errors import UserError
-from fsl_jax.fewshot.inputs import labelled_files
 from fsl_jax.outputs import same_file_as
 from fsl_jax.report.predictions import HEADER, PREDICTIONS, prediction_row
 
@@ -29,10 +28,11 @@ def command(arguments: argparse.Namespace) -> None:
     if arguments.top_k < 1 or not 0 <= arguments.threshold <= 1:
         raise UserError("--top-k must be at least 1, and --threshold a probability from 0 to 1.")
     files = [file for path in arguments.images for file in image_files(path)]
-    examples, labels = labelled_files(arguments.support) if arguments.support else ([], [])
+    examples = named_examples(arguments)
     models = filter(None, [arguments.classifier, arguments.model])
-    _require_free_outputs(arguments.output, arguments.contact_sheet, [*files, *examples, *models])
-    classifier = fitted_classifier(arguments, examples, labels)
+    inputs = [*files, *models, *(examples.files if examples else [])]
+    _require_free_outputs(arguments.output, arguments.contact_sheet, inputs)
+    classifier = fitted_classifier(arguments, examples)
     classifier.threshold = arguments.threshold or classifier.threshold
 
     table = io.StringIO() if arguments.output else sys.stdout
@@ -45,9 +45,10 @@ def command(arguments: argparse.Namespace) -> None:
         unreadable.append(path)
 
     for path, probabilities in classifier.stream_proba(files, skip):
-        ranked = [(str(label), probability) for label, probability in classifier.ranked(probabilities, arguments.top_k)]
-        answers.append((path, *ranked[0]))
-        writer.writerows(prediction_row(path, label, probability) for label, probability in ranked)
+        ranked = classifier.ranked(probabilities, arguments.top_k)
+        writer.writerows(prediction_row(path, str(label), probability) for label, probability in ranked)
+        best_label, best_probability = ranked[0]
+        answers.append((path, str(best_label), best_probability))
     if isinstance(table, io.StringIO) and arguments.output:
         PREDICTIONS.write(arguments.output, table.getvalue().encode(errors="surrogateescape"))
         note(f"Wrote {len(answers):,} predictions to {arguments.output}")

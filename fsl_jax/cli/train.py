@@ -23,8 +23,9 @@ def command(arguments: argparse.Namespace) -> None:
         return
     workdir = arguments.workdir or default_workdir(Path(arguments.config).stem, written, config)
     may_extend = bool(arguments.workdir)  # A default folder holds one recipe, so that no trial passes for it.
-    if config.sweep.rows:
-        study = run_sweep(variants(written, arguments.changes), workdir, may_extend=may_extend)
+    study_rows = variants(written, arguments.changes)
+    if study_rows:
+        study = run_sweep(study_rows, workdir, may_extend=may_extend)
         rows, results, compared_with = study["rows"], study["last_run"], "first row"
     else:
         results = run(config, workdir, may_extend=may_extend)
@@ -35,6 +36,6 @@ def command(arguments: argparse.Namespace) -> None:
         print(as_text(accuracy_table(rows)), end="\n\n")
     if any("gain" in entry for row in rows for entry in row.get("few_shot", [])):
         print(f"In brackets: the change from the {compared_with}, paired on the same episodes.")
-    if config.sweep.rows and len(config.sweep.repeats) > 1:
-        print(f"Each row is the mean of {len(config.sweep.repeats)} runs, and its intervals are over those runs.")
+    if (repeats := max(map(len, study_rows.values()), default=1)) > 1:
+        print(f"Each row is the mean of {repeats} runs, and its intervals are over those runs.")
     print(*provenance(results), f"Saved in {workdir}", sep="\n")

@@ -11,6 +11,7 @@ class Benchmark:
     images: int
     download: tuple[str, str] | None = None  # An official, open URL and its MD5.
     how_to_get: str = ""
+    from_imagenet: bool = False
 
     def classes(self) -> dict[str, list[str]]:
         return json.loads(resources.files("fsl_jax.data").joinpath("class_splits", f"{self.name}.json").read_text())
@@ -36,7 +37,7 @@ BENCHMARKS = {
         Benchmark("cifar_fs", 60_000, CIFAR_100),
         Benchmark("fc100", 60_000, CIFAR_100),
         Benchmark("cub", 11_788, CUB),
-        Benchmark("mini_imagenet", 60_000, how_to_get=MINI),
-        Benchmark("tiered_imagenet", 779_165, how_to_get=TIERED),
+        Benchmark("mini_imagenet", 60_000, how_to_get=MINI, from_imagenet=True),
+        Benchmark("tiered_imagenet", 779_165, how_to_get=TIERED, from_imagenet=True),
     )
 }

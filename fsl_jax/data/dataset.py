@@ -30,6 +30,8 @@ class Dataset:
     store: Store
     splits: dict[str, Split]
     split_by: str
+    generated: bool = False
+    from_imagenet: bool = False
 
     @property
     def labelled(self) -> bool:
@@ -75,18 +77,13 @@ def open_dataset(
     Images are stored at up to `side` px. Without a path, a benchmark is the copy that `prepare` was last given, or
     its official download. `spelling` names the classes anew from the source's own labels.
     """
-    if name.startswith(TFDS):
-        name, path = OWN, name
-    look_up(NAMES, name, "dataset")
     if name == GLYPHS and not path:
-        store = prepared(glyphs.glyph_source(side), (GLYPHS, glyphs.VERSION, side), side)
-        return Dataset("glyphs (generated)", store, *splits.seeded(Split.whole(store), split_seed))
-    benchmark = BENCHMARKS.get(name)
-    location = _locate(path) if path else _default_location(benchmark)
-    wanted = sorted(chain.from_iterable(benchmark.classes().values())) if benchmark else []
-    identity = (location, boxes, wanted)
+        store = prepared(open_source(name, side=side), (GLYPHS, glyphs.VERSION, side), side)
+        return Dataset("glyphs (generated)", store, *splits.seeded(Split.whole(store), split_seed), generated=True)
+    benchmark, location = BENCHMARKS.get(name), _location(name, path)
+    identity = (location, boxes, _wanted_classes(name))
     if location.startswith(TFDS) or Path(location).exists():
-        source = _narrowed(find_source(location, boxes=boxes), set(wanted))
+        source = open_source(name, location, side=side, boxes=boxes)
         store = prepared(source, identity, side)
         if spelling:
             store = store.relabelled([spelling(record.label) for record in source.records()])
@@ -96,9 +93,16 @@ def open_dataset(
         store = with_numbering(store, numbering)
     if benchmark and (dataset := _as_benchmark(store, benchmark)):
         return dataclasses.replace(dataset, name=dataset.name + ", cropped to boxes" * boxes)
-    if name != OWN:
+    if name != OWN and not name.startswith(TFDS):
         note(f"{location} does not hold the classes of {name}, so it is used and reported as your own data.")
     return Dataset(f"own data ({Path(location).name})", store, *_own_splits(store, resplit, split_seed))
+
+
+def open_source(name: str, path: str = "", *, side: int, boxes: bool = False) -> Source:
+    """The records behind `open_dataset`, with nothing decoded. `side` matters to generated images alone."""
+    if name == GLYPHS and not path:
+        return glyphs.glyph_source(side)
+    return _narrowed(find_source(_location(name, path), boxes=boxes), set(_wanted_classes(name)))
 
 
 def name_and_path(data: str, path: str = "") -> tuple[str, str]:
@@ -117,6 +121,17 @@ def remember(name: str, path: str) -> None:
 
 def _memo(name: str) -> Path:
     return cache_folder() / "data" / f"{name}.json"
+
+
+def _location(name: str, path: str) -> str:
+    if name.startswith(TFDS):
+        return name
+    look_up(NAMES, name, "dataset")
+    return _locate(path) if path else _default_location(BENCHMARKS.get(name))
+
+
+def _wanted_classes(name: str) -> list[str]:
+    return sorted(chain.from_iterable(BENCHMARKS[name].classes().values())) if name in BENCHMARKS else []
 
 
 def _locate(path: str) -> str:
@@ -179,7 +194,7 @@ def _as_benchmark(store: Store, benchmark: Benchmark) -> Dataset | None:
     if counts != list(map(len, standard.values())) or images != benchmark.images:
         found = f"{sum(counts)} classes; {images:,} images, not {benchmark.images:,}"
         name = f"a non-standard copy of {benchmark.name} ({found})"
-    return Dataset(name, store, parts, how)
+    return Dataset(name, store, parts, how, from_imagenet=benchmark.from_imagenet)
 
 
 def _own_splits(store: Store, resplit: bool, seed: int) -> tuple[dict[str, Split], str]:

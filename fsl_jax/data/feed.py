@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from fsl_jax.data.samplers import Sampler
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import look_up
-from fsl_jax.sharding import by_rows, read_rows, replicate
+from fsl_jax.sharding import by_rows, place, read_rows, replicated
 
 # `images` in bytes and `labels`, both split over the mesh by rows.
 Batch = dict[str, jax.Array]
@@ -25,7 +25,7 @@ def batches(split: Split, sampler: Sampler, steps: range, mesh: Mesh, placement:
     import grain  # Slow to import, and only training needs it.
 
     resident = look_up({"auto": _fits_on_device(split, mesh), "device": True, "stream": False}, placement, "placement")
-    images = replicate(split.images[split.rows], mesh) if resident else None
+    images = place(split.images[split.rows], replicated(mesh)) if resident else None
     gather = jax.jit(lambda images, positions: images[positions], out_shardings=by_rows(mesh))
     # What hosts move for a resident split is positions, and for a streamed one the images themselves.
     source, rows = (np.arange(len(split), dtype=np.int32),) * 2 if resident else (split.images, split.rows)

@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -119,13 +118,3 @@ def centre_square(image: Image.Image, side: int) -> np.ndarray:
     return np.asarray(
         image if image.size == (side, side) else ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
     )
-
-
-def decode(image: ImageLike, side: int) -> np.ndarray:
-    """The image's centre square at `side`, in bytes."""
-    return centre_square(open_image(image, side), side)
-
-
-def decoder_pool() -> ThreadPoolExecutor:
-    """A thread for each core: Pillow releases the interpreter's lock while it decodes and resizes."""
-    return ThreadPoolExecutor(os.cpu_count())

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 
 from fsl_jax.data.store import Store
 from fsl_jax.errors import UserError, look_up
@@ -10,21 +11,29 @@ NUMBERED = re.compile(r"(train|val|test) class (.+)")
 
 
 def with_numbering(store: Store, numbering: str) -> Store:
-    """`numbering` is `shared` by the splits, `separate` in each, or `auto` if the numbers themselves must tell."""
+    names = settled_names(store.classes, numbering)
+    return store.relabelled([names[store.classes[label]] for label in store.labels]) if names else store
+
+
+def settled_names(classes: Collection[str], numbering: str) -> dict[str, str]:
+    """A new name for each class, if they need any.
+
+    `numbering` is `shared` by the splits, `separate` in each, or `auto` if the numbers themselves must tell.
+    """
     look_up(dict.fromkeys(["auto", "shared", "separate"]), numbering, "numbering")
-    numbers = [match[2] for name in store.classes if (match := NUMBERED.fullmatch(name))]
+    numbers = {name: match[2] for name in sorted(classes) if (match := NUMBERED.fullmatch(name))}
     if not numbers or numbering == "separate":
-        return store
+        return {}
     how_to_say = "--config.data.numbering={0} (--numbering={0} in other commands)".format
-    if len(numbers) < len(store.classes):
+    if len(numbers) < len(classes):
         raise UserError(
             "Some of the files name their classes and others only number them, so a class may be in two splits "
             f"unnoticed. Name the classes in all or in none. If no class is in two, add {how_to_say('separate')}."
         )
-    if not (repeated := [number for number, count in Counter(numbers).items() if count > 1]):
-        return store
+    if not (repeated := [number for number, count in Counter(numbers.values()).items() if count > 1]):
+        return {}
     if numbering == "shared":
-        return store.relabelled([f"class {numbers[label]}" for label in store.labels])
+        return {name: f"class {number}" for name, number in numbers.items()}
     raise UserError(
         f"{len(repeated)} class numbers, such as {repeated[0]}, occur in more than one split, and the files do not "
         f"say whether those are the same classes. If they are, add {how_to_say('shared')}. "

@@ -29,6 +29,10 @@ class Source(NamedTuple):
     files: Iterable[str]  # Read once.
     records: Callable[[], Iterator[Record]]
     classes: frozenset[str] = frozenset()  # Where they are known without reading the records.
+    cropped_to_boxes: bool = False
+    # For images in folders: the lone folders that lie above them all, outermost first, and class folders with no image.
+    wrappers: tuple[str, ...] = ()
+    empty_folders: tuple[str, ...] = ()
 
 
 def composed(text: str) -> str:

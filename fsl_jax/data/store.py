@@ -5,17 +5,17 @@ import hashlib
 import os
 import shutil
 from array import array
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import batched, islice
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import filelock
 import numpy as np
 
 from fsl_jax.console import note, progress_bar
-from fsl_jax.data.images import centre_square, decoder_pool, open_image
-from fsl_jax.data.records import Record, Source, composed
+from fsl_jax.data.decoding import IMAGES_A_JOB, Decoder
+from fsl_jax.data.images import open_image
+from fsl_jax.data.records import Source, composed
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.files import cache_folder, digest, read_json, write_json
 
@@ -114,31 +114,15 @@ def _own_side(source: Source, side: int) -> int:
     return min(side, largest or side)
 
 
-def _decode(records: Sequence[Record], side: int) -> tuple[np.ndarray, bool]:
-    """The records' pixels, and whether any had to shrink."""
-    pixels, shrunk = np.empty((len(records), side, side, 3), np.uint8), False
-    for row, record in enumerate(records):
-        # One pixel more, so that an image that the decoder has reduced still shows as larger.
-        image = open_image(record.image).crop(record.box) if record.box else open_image(record.image, side + 1)
-        pixels[row], shrunk = centre_square(image, side), shrunk or min(image.size) > side
-    return pixels, shrunk
-
-
-def _decoded(source: Source, side: int) -> Iterator[tuple[Sequence[Record], np.ndarray, bool]]:
-    with decoder_pool() as pool:
-        for group in batched(batched(source.records(), 16), 32 * (os.cpu_count() or 1)):
-            for records, (pixels, shrunk) in zip(group, pool.map(partial(_decode, side=side), group), strict=True):
-                yield records, pixels, shrunk
-
-
 def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> bool:
     """Write a store. With `must_hold_all`, give up and return False at the first image larger than `side`."""
     folder.mkdir(exist_ok=True)
     numbers: dict[str, int] = {}
     labels, splits, hasher, full_size = array("i"), array("b"), hashlib.sha256(), True
+    at_once = 32 * IMAGES_A_JOB * (os.cpu_count() or 1)
     with (folder / "images.u8").open("wb") as file, progress_bar() as bar:
         job = bar.add_task("Decoding", total=None, status="images")
-        for records, pixels, shrunk in _decoded(source, side):
+        for records, pixels, shrunk in Decoder(side).chunks(source.records(), at_once):
             if shrunk and must_hold_all:
                 return False
             full_size &= not shrunk

@@ -1,40 +1,34 @@
 """A classifier from a few examples of each class, with scikit-learn's interface."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from itertools import batched
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from fsl_jax.arrays import filled
 from fsl_jax.console import progress_bar
-from fsl_jax.data.images import ImageLike, decode, decoder_pool
-from fsl_jax.errors import UserError, require_format
+from fsl_jax.data.decoding import Decoded, Decoder, OnUnreadable
+from fsl_jax.data.labelled import LabelledImages
+from fsl_jax.data.records import Record
+from fsl_jax.errors import UserError
+from fsl_jax.fewshot.classifier_file import SavedClassifier, read_classifier, write_classifier
 from fsl_jax.fewshot.embedding import IMAGES_AT_ONCE, embed_rows
 from fsl_jax.fewshot.examples import Example, content_of, merged
-from fsl_jax.fewshot.inputs import Images, labelled_files, listed_images, listed_labels, same_label
-from fsl_jax.fewshot.linear import LinearHead, fit_linear_head
-from fsl_jax.models.encoder import Encoder, Role
-from fsl_jax.models.storage import encoder_bytes, load_encoder, read_encoder, stored_notes
-from fsl_jax.outputs import OutputKind
+from fsl_jax.fewshot.fitted import FittedHead
+from fsl_jax.fewshot.inputs import Images, listed_images, listed_labels, same_label
+from fsl_jax.heads import find_head
+from fsl_jax.models.encoder import Encoder, Model, Role
+from fsl_jax.models.storage import load_encoder
 
 DEFAULT_MODEL = "facebook/dinov2-small"
-FORMAT_VERSION = 2
+DEFAULT_HEAD = "calibrated_ridge"
 UNKNOWN = "unknown"
-CLASSIFIER = OutputKind("a saved classifier", lambda path: "classifier_version" in stored_notes(path))
-
-
-def _tuned(encoder: Encoder, image_size: int | None) -> Encoder:
-    card = encoder.card.replace(image_size=image_size or encoder.card.image_size)
-    if card.backbone == "vit":  # Worth about a point at one shot.
-        card = card.replace(options={**card.options, "patch_mean": True})
-    return encoder if card == encoder.card else encoder.rebuilt(card)
+# Some transductive heads compare every pair of queries.
+MOST_JOINT_QUERIES = 10_000
 
 
 class FewShotClassifier:
-    """Embeds the examples once and fits a calibrated linear head. A prediction depends on no other query.
+    """Embeds the examples once and fits a head. Unless that is transductive, a prediction depends on no other query.
 
     `model` is a run's folder, a hub id, a folder of weights or an encoder. With a `threshold`, `predict` answers
     "unknown" where no class reaches that probability.
@@ -46,96 +40,97 @@ class FewShotClassifier:
         self,
         model: str | os.PathLike | Encoder = DEFAULT_MODEL,
         *,
+        head: str = DEFAULT_HEAD,
         image_size: int | None = None,
         threshold: float = 0.0,
     ) -> None:
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is a probability from 0 to 1, not {threshold}.")
-        self.encoder = _tuned(model if isinstance(model, Encoder) else load_encoder(model), image_size)
-        self.threshold = threshold
+        self.head_name, self.head, self.threshold = head, find_head(head), threshold
+        self.encoder = model if isinstance(model, Encoder) else load_encoder(model)
+        if image_size:
+            self.encoder = self.encoder.replace(preprocessing=self.encoder.preprocessing.at_size(image_size))
+        self._decoder = Decoder(self.encoder.image_size)
         self._examples: list[Example] = []
-        self._head: LinearHead | None = None
+        self._fitted: FittedHead | None = None
 
     @property
-    def head(self) -> LinearHead:
-        if self._head is None:
+    def fitted(self) -> FittedHead:
+        if self._fitted is None:
             raise UserError("The classifier has no examples yet. Call fit first.")
-        return self._head
+        return self._fitted
 
-    def fit(self, images: Images, labels: Sequence[Any] | None = None) -> "FewShotClassifier":
-        """Learn from images and their labels, or from one folder with a subfolder for each class."""
+    def fit(self, images: Images | LabelledImages, labels: Sequence[Any] | None = None) -> Self:
+        """Learn from images and their labels, or from a dataset: class folders, a table, an archive and so on."""
         return self._learn(images, labels, earlier=[])
 
-    def partial_fit(self, images: Images, labels: Sequence[Any] | None = None) -> "FewShotClassifier":
+    def partial_fit(self, images: Images | LabelledImages, labels: Sequence[Any] | None = None) -> Self:
         """Add examples, of new classes or known ones. An image that is already among them takes its new label."""
         return self._learn(images, labels, earlier=self._examples)
 
-    def _learn(self, images: Images, labels: Sequence[Any] | None, earlier: list[Example]) -> "FewShotClassifier":
-        if labels is None:
-            if not isinstance(images, str | os.PathLike):
-                raise UserError("Give a label for each image, or one folder with a subfolder for each class.")
-            images, labels = labelled_files(images)
-        listed = listed_images(images)
-        labels = listed_labels(labels, len(listed))
-        contents, features = self._embed_examples(listed, {example.content: example.features for example in earlier})
-        given = []
-        for number, (image, label, content) in enumerate(zip(listed, labels, contents, strict=True), len(earlier)):
-            name = os.fspath(image) if isinstance(image, str | os.PathLike) else f"example {number}"
-            given.append(Example(name, label, content, features[content]))
+    def _learn(self, images: Images | LabelledImages, labels: Sequence[Any] | None, earlier: list[Example]) -> Self:
+        if labels is None and isinstance(images, str | os.PathLike):
+            images = LabelledImages.open(images)
+        if isinstance(images, LabelledImages):
+            given = self._examples_of(images.records(), images.labels({old.label for old in earlier}), earlier)
+        elif labels is None:
+            raise UserError("Give a label for each image, or one folder with a subfolder for each class.")
+        else:
+            listed = listed_images(images)
+            given = self._examples_of(map(Record, listed), listed_labels(labels, len(listed)), earlier)
         examples = merged(earlier, given)
         classes, numbers = np.unique([example.label for example in examples], return_inverse=True)
         if len(classes) < 2:
             raise UserError(f"A classifier needs at least two classes, but the only one is '{classes[0]}'.")
-        self._head = fit_linear_head(np.stack([example.features for example in examples]), numbers)
-        self._examples, self.classes_ = examples, classes
+        support = np.stack([example.features for example in examples])
+        self._fitted, self.classes_ = FittedHead.fit(self.head, support, numbers), classes
+        self._examples = [example._replace(features=row) for example, row in zip(examples, support, strict=True)]
         return self
 
-    def _embed_examples(
-        self, images: list[ImageLike], known: dict[str, np.ndarray]
-    ) -> tuple[list[str], dict[str, np.ndarray]]:
-        """Each image's content, and the features of each content. Those that are `known` are not computed again."""
-        contents, features = [], dict(known)
-        for _, pixels in self._decode(images):
-            found = [content_of(square) for square in pixels]
+    def _examples_of(self, records: Iterable[Record], labels: list[Any], earlier: list[Example]) -> list[Example]:
+        """The features of an image that is among the `earlier` examples are not computed again."""
+        features = {example.content: example.features for example in earlier}
+        names: list[str] = []
+        contents: list[str] = []
+        for chunk in self._decoded(records, len(labels)):
+            found = [content_of(square) for square in chunk.pixels]
             if new := {content: row for row, content in enumerate(found) if content not in features}:
-                features |= zip(new, self._embed(pixels[list(new.values())], "support"), strict=True)
+                features |= zip(new, self._embed(chunk.pixels[list(new.values())], "support"), strict=True)
+            for number, record in enumerate(chunk.records, len(earlier) + len(names)):
+                is_file = isinstance(record.image, str | os.PathLike)
+                names.append(str(record.image) if is_file else f"example {number}")
             contents += found
-        return contents, features
+        rows = zip(names, labels, contents, strict=True)
+        return [Example(name, label, content, features[content]) for name, label, content in rows]
 
     def _embed(self, pixels: np.ndarray, role: Role) -> np.ndarray:
-        return embed_rows(self.encoder, pixels, np.arange(len(pixels)), role)
+        return embed_rows(self.encoder, pixels, np.arange(len(pixels)), role, self.head.reads)
 
-    def _decode(
-        self, images: list[ImageLike], on_unreadable: Callable[[Any, UserError], None] | None = None
-    ) -> Iterator[tuple[list[Any], np.ndarray]]:
-        def read(image: ImageLike) -> np.ndarray | UserError:
-            try:
-                return decode(image, self.encoder.card.image_size)
-            except UserError as error:
-                if on_unreadable is None:
-                    raise
-                return error
-
-        with decoder_pool() as pool, progress_bar() as bar:
-            job = bar.add_task("Reading", total=len(images), status="images", visible=len(images) > IMAGES_AT_ONCE)
-            for chunk in batched(images, IMAGES_AT_ONCE):
-                readable = []
-                for image, pixels in zip(chunk, pool.map(read, chunk), strict=True):
-                    if isinstance(pixels, np.ndarray):
-                        readable.append((image, pixels))
-                    elif on_unreadable:
-                        on_unreadable(image, pixels)
-                if readable:
-                    yield [image for image, _ in readable], np.stack([pixels for _, pixels in readable])
-                bar.advance(job, len(chunk))
+    def _decoded(
+        self, records: Iterable[Record], count: int, on_unreadable: OnUnreadable | None = None
+    ) -> Iterator[Decoded]:
+        with progress_bar() as bar:
+            job = bar.add_task("Reading", total=count, status="images", visible=count > IMAGES_AT_ONCE)
+            for chunk in self._decoder.chunks(records, IMAGES_AT_ONCE, on_unreadable):
+                yield chunk
+                bar.advance(job, len(chunk.records))
 
     def stream_proba(
         self, images: Images, on_unreadable: Callable[[Any, UserError], None] | None = None
     ) -> Iterator[tuple[Any, np.ndarray]]:
         """Each image with its probabilities, in bounded memory. Unreadable ones raise, or go to `on_unreadable`."""
-        head = self.head
-        for chunk, pixels in self._decode(listed_images(images), on_unreadable):
-            yield from zip(chunk, head.probabilities(self._embed(pixels, "query")), strict=True)
+        fitted, listed = self.fitted, listed_images(images)
+        if self.head.transductive and len(listed) > MOST_JOINT_QUERIES:
+            raise UserError(
+                f"The head {self.head_name} reads all queries at once, and takes at most {MOST_JOINT_QUERIES:,}, "
+                f"not {len(listed):,}. Give fewer at a time, or use an inductive head."
+            )
+        skip = (lambda record, error: on_unreadable(record.image, error)) if on_unreadable else None
+        chunks = self._decoded(map(Record, listed), len(listed), skip)
+        groups = ((chunk.records, self._embed(chunk.pixels, "query")) for chunk in chunks)
+        for records, features in _joined(groups) if self.head.transductive else groups:
+            for record, probabilities in zip(records, fitted.probabilities(features), strict=True):
+                yield record.image, probabilities
 
     def predict_proba(self, images: Images) -> np.ndarray:
         """A row for each image, and a column for each of `classes_`."""
@@ -149,10 +144,8 @@ class FewShotClassifier:
         """The likeliest labels of one image, with their probabilities."""
         if probabilities.max() < self.threshold:
             return [(UNKNOWN, float(probabilities.max()))]
-        return [
-            (self.classes_[n].item(), float(probabilities[n]))
-            for n in np.argsort(-probabilities, kind="stable")[:count]
-        ]
+        likeliest = np.argsort(-probabilities, kind="stable")[:count]
+        return [(self.classes_[number].item(), float(probabilities[number])) for number in likeliest]
 
     def score(self, images: Images, labels: Sequence[Any]) -> float:
         listed = listed_images(images)
@@ -164,39 +157,27 @@ class FewShotClassifier:
 
         The only example of a class cannot be checked, and is left out.
         """
-        head, examples = self.head, self._examples
-        numbers = np.searchsorted(self.classes_, [example.label for example in examples])
-        guesses, probabilities = self.classes_[head.held_out_guesses].tolist(), head.held_out_probabilities.tolist()
-        return [
-            (examples[row].name, examples[row].label, guesses[row], probabilities[row])
-            for row in np.flatnonzero(np.bincount(numbers)[numbers] > 1)
-        ]
+        fitted, examples = self.fitted, self._examples
+        guesses, probabilities = self.classes_[fitted.held_out_guesses].tolist(), fitted.held_out_probabilities.tolist()
+        checkable = np.flatnonzero(np.bincount(fitted.labels)[fitted.labels] > 1)
+        return [(examples[row].name, examples[row].label, guesses[row], probabilities[row]) for row in checkable]
 
     def save(self, path: str | os.PathLike) -> None:
-        """One safetensors file with the encoder, the examples' features and the head. It needs nothing else to load."""
-        head = self.head
-        names, labels, contents, features = zip(*self._examples, strict=True)
-        notes = {
-            "classifier_version": FORMAT_VERSION,
-            "labels": labels,
-            "names": names,
-            "contents": contents,
-            "threshold": self.threshold,
-        }
-        CLASSIFIER.write(path, encoder_bytes(self.encoder, notes, {"features": np.stack(features), **head._asdict()}))
+        """One safetensors file with the encoder, the examples' features and the head."""
+        model = Model(self.encoder, self.head_name)
+        write_classifier(SavedClassifier(model, self._decoder, self._examples, self.fitted, self.threshold), path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike) -> "FewShotClassifier":
-        file = Path(path).expanduser()
-        card, weights, notes = read_encoder(file) if file.is_file() else (None, {}, {})
-        if card is None or "classifier_version" not in notes:
-            raise UserError(f"There is no saved classifier at {path}. Make one with `fsl-jax fit`.")
-        if notes["classifier_version"] == 1:
-            notes |= {"classifier_version": 2, "contents": [""] * len(notes["labels"])}
-        require_format(notes["classifier_version"], FORMAT_VERSION, path)
-        classifier = cls(filled(Encoder.blank(card), weights, path), threshold=notes["threshold"])
-        columns = (notes[column] for column in ("names", "labels", "contents", "features"))
-        classifier._examples = [Example(*row) for row in zip(*columns, strict=True)]
-        classifier._head = LinearHead(*(notes[field] for field in LinearHead._fields))
-        classifier.classes_ = np.unique(notes["labels"])
+    def load(cls, path: str | os.PathLike) -> Self:
+        saved = read_classifier(path)
+        classifier = cls(saved.model.encoder, head=saved.model.head, threshold=saved.threshold)
+        classifier._decoder, classifier._examples, classifier._fitted = saved.decoder, saved.examples, saved.fitted
+        classifier.classes_ = np.unique([example.label for example in saved.examples])
         return classifier
+
+
+def _joined(groups: Iterable[tuple[Sequence[Record], np.ndarray]]) -> list[tuple[Sequence[Record], np.ndarray]]:
+    """All the groups as one, if there is any."""
+    listed = list(groups)
+    records = [record for records, _ in listed for record in records]
+    return [(records, np.concatenate([features for _, features in listed]))] if listed else []

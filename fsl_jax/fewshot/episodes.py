@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from fsl_jax import plugins
+from fsl_jax import ops
 from fsl_jax.data.samplers import ClassIndex, EpisodeShape
 from fsl_jax.fewshot.embedding import Features
-from fsl_jax.heads import HEADS, TRANSDUCTIVE, Head, is_centred
+from fsl_jax.heads import Head, find_head
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +55,7 @@ def mean_and_interval(values: np.ndarray) -> tuple[float, float]:
 class Score:
     episodes: Episodes
     head: str
+    transductive: bool
     predictions: np.ndarray
 
     @property
@@ -68,7 +69,7 @@ class Score:
             "way": self.episodes.shape.way,
             "shot": self.episodes.shape.shot,
             "head": self.head,
-            "transductive": self.head in TRANSDUCTIVE,
+            "transductive": self.transductive,
             "episodes": len(self.predictions),
             "accuracy": accuracy,
             "ci95": interval,
@@ -80,17 +81,17 @@ def _predict(features: Features, support: Array, queries: Array, head: Head, way
     # A copy for each episode keeps every product a batched one, which needs no transposes.
     targets = jnp.tile(jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0), (len(support), 1, 1))
     take = partial(jnp.take, axis=0, mode="clip")
-    head = partial(head, centre=features.base_mean) if is_centred(head) else head  # type: ignore[call-arg]
-    logits = jax.vmap(head)(take(features.support, support), targets, take(features.query, queries))
+    one_episode = partial(head.episode, centre=features.base_mean)
+    with jax.default_matmul_precision("highest"):
+        logits = jax.vmap(one_episode)(take(features.support, support), targets, take(features.query, queries))
     return logits.argmax(-1)
 
 
-def score(features: Features, episodes: Episodes, head: str) -> Score:
-    function = plugins.find(HEADS, head, "head")
+def score(features: Features, episodes: Episodes, head_name: str) -> Score:
+    head = find_head(head_name)
     count, images = len(episodes.support), episodes.shape.images
-    # A batch's gathered features should fit a CPU's cache; an accelerator wants far more at once.
-    values = 2**20 if jax.default_backend() == "cpu" else 2**27
-    size = min(1024, max(1, values // (images * max(features.query.shape[1], images))))
+    episode_values = images * max(features.query[0].size, images)
+    size = min(1024, max(1, ops.episode_values_at_once() // episode_values))
     query = jax.device_put(features.query)
     on_device = features._replace(
         query=query, support=query if features.support is features.query else jax.device_put(features.support)
@@ -98,7 +99,7 @@ def score(features: Features, episodes: Episodes, head: str) -> Score:
     batches = np.resize(np.arange(count), (-(-count // size), size))
     # From one thread: two of XLA:CPU's batched solves at once each wait for the other's workers, for ever.
     predictions = [
-        _predict(on_device, episodes.support[batch], episodes.queries[batch], function, episodes.shape.way)
+        _predict(on_device, episodes.support[batch], episodes.queries[batch], head, episodes.shape.way)
         for batch in batches
     ]
-    return Score(episodes, head, np.concatenate(predictions)[:count])
+    return Score(episodes, head_name, head.transductive, np.concatenate(predictions)[:count])

@@ -25,9 +25,8 @@ def thumbnails(images: np.ndarray | Array) -> np.ndarray:
     images = np.asarray(images)
     images = images if images.dtype == np.uint8 else (255 * images.clip(0, 1)).round().astype(np.uint8)
     side = min(images.shape[1], LARGEST_THUMBNAIL)
-    return np.array([Image.fromarray(image).resize((side, side)) for image in images], np.uint8).reshape(
-        -1, side, side, 3
-    )
+    small = [Image.fromarray(image).resize((side, side)) for image in images]
+    return np.array(small, np.uint8).reshape(-1, side, side, 3)
 
 
 def picture_row(images: np.ndarray | Array) -> np.ndarray:
@@ -39,8 +38,7 @@ def correspondence(encoder: Encoder, supports: Array, queries: Array) -> Float[A
     """Mask Mixup paper, Figure 3: the cosine between a support's pooled map and each position of a query's."""
 
     def feature_map(images: Array, role: Role) -> Array:
-        pixels = encoder.normalise(resize(images, encoder.card.image_size))
-        return encoder.tower(role).feature_map(pixels, None).astype("float32")
+        return encoder.activations(resize(images, encoder.image_size), role).maps[-1].astype("float32")
 
     support_map, query_map = feature_map(supports, "support"), feature_map(queries, "query")
     return (unit(query_map) * unit(support_map.mean((1, 2), keepdims=True))).sum(-1)
@@ -71,9 +69,9 @@ def gather_evidence(encoder: Encoder, split: Split, features: Features, scores: 
     places = split.places()
     plotted = (split.labels < PLOTTED_CLASSES) & (places < PLOTTED_PER_CLASS)
     order = np.lexsort((split.labels, places))  # The first image of every class, then the second of every class.
-    supports, queries = (
-        split.images[split.rows[order[start:][: min(COLUMNS, len(split.classes))]]] for start in (0, len(split.classes))
-    )
+    classes, shown = len(split.classes), min(COLUMNS, len(split.classes))
+    supports = split.images[split.rows[order[:shown]]]
+    queries = split.images[split.rows[order[classes : classes + shown]]]
     return _errors(split, scores[-1]) | {
         "accuracies": np.array([score.accuracies for score in scores], np.float32),
         "classes": np.array(split.classes),

@@ -2,14 +2,17 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float, UInt8
 
 from fsl_jax.errors import UserError, needs_extra
 from fsl_jax.fewshot.classifier import FewShotClassifier
+from fsl_jax.fewshot.fitted import FittedHead
 from fsl_jax.ops import stock_ops
 from fsl_jax.outputs import OutputKind, first_bytes
 
@@ -33,6 +36,18 @@ def _is_export(path: Path) -> bool:
 EXPORT = OutputKind("an exported classifier", _is_export)
 
 
+def _query_by_query(fitted: FittedHead) -> Callable[[Array], Array]:
+    """An inductive head, with all that depends on the examples alone computed, so the file needs no solver for it."""
+
+    def one_query(features: Array) -> Array:
+        with jax.ensure_compile_time_eval():
+            return fitted.logits(features[None])[0]
+
+    with jax.disable_jit():
+        program = jax.make_jaxpr(one_query)(fitted.support[0])
+    return jax.vmap(lambda features: jaxpr_as_fun(program)(features)[0])
+
+
 def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float:
     """Write the file once onnxruntime agrees with JAX on it. Returns their largest difference in probability."""
     with needs_extra("onnx", "Export"):
@@ -40,24 +55,30 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
         import onnx
         import onnxruntime
 
-    card, head = classifier.encoder.card, classifier.head
-    encoder = classifier.encoder.rebuilt(card, "float32")
+    encoder, fitted = classifier.encoder.replace(precision="float32"), classifier.fitted
+    logits = fitted.logits if fitted.head.transductive else _query_by_query(fitted)
 
     def probabilities(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b classes"]:
-        return jax.nn.softmax(head.logits(encoder(images.astype(np.float32) / 255)))
+        return jax.nn.softmax(logits(fitted.head.reads(encoder.activations(images))))
 
-    shape = (card.image_size, card.image_size, 3)
-    # The converter cannot follow a nested `jit` under jax 0.11.
-    with stock_ops(True), jax.disable_jit():
-        model = jax2onnx.to_onnx(
-            probabilities,
-            [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],
-            model_name=GRAPH_NAME,
-            input_names=["images"],
-            output_names=["probabilities"],
-        )
+    shape = (encoder.image_size, encoder.image_size, 3)
+    try:
+        # The converter cannot follow a nested `jit` under jax 0.11.
+        with stock_ops(True), jax.disable_jit():
+            model = jax2onnx.to_onnx(
+                probabilities,
+                [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],
+                model_name=GRAPH_NAME,
+                input_names=["images"],
+                output_names=["probabilities"],
+            )
+    except (NotImplementedError, TypeError, ValueError, jax.errors.InconclusiveDimensionOperation) as error:
+        raise UserError(
+            f"The backbone {encoder.architecture.backbone} with the head {classifier.head_name} cannot be written as "
+            f"ONNX for batches of any size ({str(error).splitlines()[0]}). Fit with another --head or --model."
+        ) from None
     names = json.dumps(classifier.classes_.tolist(), ensure_ascii=False)
-    onnx.helper.set_model_props(model, {"classes": names, "pretrained_on": card.pretrained_on})
+    onnx.helper.set_model_props(model, {"classes": names, "pretrained_on": encoder.provenance.pretrained_on})
     content = model.SerializeToString()
 
     rng = np.random.default_rng(0)

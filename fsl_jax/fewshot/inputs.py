@@ -3,37 +3,18 @@
 import io
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fsl_jax.data.images import ImageLike, image_files, is_hidden, list_files
+from fsl_jax.data.images import ImageLike, image_files
 from fsl_jax.data.records import composed
 from fsl_jax.errors import UserError
 
 # Paths, folders, PIL images or arrays of pixels; or one of these.
 Images = Iterable[ImageLike] | ImageLike
 MOST_CHANNELS = 4
-
-
-def labelled_files(folder: str | os.PathLike) -> tuple[list[str], list[str]]:
-    """The images under each subfolder, and that subfolder's name for each."""
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise UserError(f"{folder} is not a folder. Give one with a subfolder of example images for each class.")
-    if loose := list_files(root, depth=0):
-        raise UserError(f"{loose[0]} is in no class's subfolder. Put each example in a subfolder named for its class.")
-    classes = {
-        entry.name: list_files(entry)
-        for entry in sorted(root.iterdir())
-        if entry.is_dir() and not is_hidden(entry.name)
-    }
-    if empty := [name for name, files in classes.items() if not files]:
-        raise UserError(f"The class folder {root / empty[0]} holds no images. Add some, or remove it.")
-    labels = [composed(name) for name, files in classes.items() for _ in files]
-    return [file for files in classes.values() for file in files], labels
 
 
 def listed_images(images: Images) -> list[ImageLike]:

@@ -1,16 +1,19 @@
 """Ordinary classification of held-out images of the training classes (dual-model paper, Table 1)."""
 
+from collections.abc import Callable
+
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from fsl_jax.data.splits import Split
 from fsl_jax.fewshot.embedding import embed_rows
 from fsl_jax.fewshot.episodes import mean_and_interval
 from fsl_jax.models.encoder import Encoder
-from fsl_jax.models.layers import Dense
 
 
 def probe(
-    encoder: Encoder, labelled: Split, held_out: Split, classifier: Dense | None = None
+    encoder: Encoder, labelled: Split, held_out: Split, classifier: Callable[[Array], Array] | None = None
 ) -> dict[str, dict[str, float]]:
     """Accuracy on `held_out` of a linear probe and a cosine kNN fitted to `labelled`, and of a trained `classifier`."""
     from sklearn.linear_model import LogisticRegression
@@ -26,7 +29,7 @@ def probe(
     }
     predictions = {name: model.fit(known, labelled.labels).predict(unknown) for name, model in probes.items()}
     if classifier is not None:
-        predictions["fine_tuned"] = np.asarray(classifier(unknown)).argmax(1)  # type: ignore[arg-type]
+        predictions["fine_tuned"] = np.asarray(classifier(jnp.asarray(unknown))).argmax(1)
     truth = np.array(held_out.classes)[held_out.labels]
     return {
         name: dict(zip(("accuracy", "ci95"), mean_and_interval(100.0 * (names[found] == truth)), strict=True))

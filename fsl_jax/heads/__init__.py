@@ -1,21 +1,25 @@
-"""Few-shot heads: pure functions of one episode's features, which `jax.vmap` batches.
+"""Few-shot heads: pure functions of one episode's features, which `jax.vmap` batches. Every command finds them here.
 
 Each takes support features (s, d), their one-hot `targets` (s, way) and query features (q, d), and returns logits.
 """
 
-import inspect
-from collections.abc import Callable
-
-from jaxtyping import Array
-
+from fsl_jax import plugins
+from fsl_jax.heads.base import Head, head, tried
+from fsl_jax.heads.calibrated import calibrated_ridge
 from fsl_jax.heads.inductive import cosine, logistic, matching, prototype, ridge, simpleshot
 from fsl_jax.heads.transductive import bd_cspn, laplacian_shot, soft_k_means, tim
 from fsl_jax.heads.transport import pt_map, sot
 
-Head = Callable[[Array, Array, Array], Array]
+__all__ = ["HEADS", "Head", "find_head", "head"]
 
-# These read all of an episode's queries at once, so their accuracies do not compare with the others'.
-TRANSDUCTIVE: dict[str, Head] = {
+HEADS: dict[str, Head] = {
+    "prototype": prototype,
+    "cosine": cosine,
+    "simpleshot": simpleshot,
+    "matching": matching,
+    "ridge": ridge,
+    "calibrated_ridge": calibrated_ridge,
+    "logistic": logistic,
     "soft_k_means": soft_k_means,
     "bd_cspn": bd_cspn,
     "laplacian_shot": laplacian_shot,
@@ -23,17 +27,8 @@ TRANSDUCTIVE: dict[str, Head] = {
     "pt_map": pt_map,
     "sot": sot,
 }
-HEADS: dict[str, Head] = {
-    "prototype": prototype,
-    "cosine": cosine,
-    "simpleshot": simpleshot,
-    "matching": matching,
-    "ridge": ridge,
-    "logistic": logistic,
-    **TRANSDUCTIVE,
-}
 
 
-def is_centred(head: Head) -> bool:
-    """Whether the head takes the training classes' mean feature, as its `centre`."""
-    return "centre" in inspect.signature(head).parameters
+def find_head(name: str) -> Head:
+    found = plugins.find(HEADS, name, "head")
+    return found if isinstance(found, Head) else tried(found)

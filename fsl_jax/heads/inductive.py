@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from fsl_jax.heads.base import head
 from fsl_jax.shapes import checked
 from fsl_jax.vectors import inverse_lengths, matmul, unit
 
@@ -27,18 +28,21 @@ def nearness(queries: Queries, centres: Float[Array, "way d"]) -> Logits:
     return 2 * matmul(queries, offsets.T) - (offsets * (centres + middle)).sum(1)
 
 
+@head()
 @checked
 def prototype(support: Support, targets: Targets, queries: Queries) -> Logits:
     """The nearest class mean, by Euclidean distance (Snell et al. 2017)."""
     return nearness(queries, class_means(support, targets))
 
 
+@head()
 @checked
 def cosine(support: Support, targets: Targets, queries: Queries) -> Logits:
     """The nearest class mean, by angle."""
     return matmul(queries, unit(class_means(support, targets)).T) * inverse_lengths(queries)
 
 
+@head(needs_centre=True)
 @checked
 def simpleshot(
     support: Support, targets: Targets, queries: Queries, centre: Float[Array, " d"] | None = None
@@ -48,12 +52,14 @@ def simpleshot(
     return cosine(support - centre, targets, queries - centre)
 
 
+@head()
 @checked
 def matching(support: Support, targets: Targets, queries: Queries) -> Logits:
     """Attention over the support images (Vinyals et al. 2016), without the learnt context LSTMs."""
     return jnp.log(matmul(jax.nn.softmax(matmul(queries, unit(support).T)), targets) + 1e-12)
 
 
+@head()
 @checked
 def ridge(support: Support, targets: Targets, queries: Queries, penalty: float = 1.0) -> Logits:
     """Ridge regression from unit features to the labels (Bertinetto et al. 2019)."""
@@ -73,6 +79,7 @@ def tuned(centres: Array, loss: Callable[[Array], Array], steps: int, learning_r
     return jax.lax.fori_loop(0, steps, step, (centres, optimizer.init(centres)))[0]
 
 
+@head()
 @checked
 def logistic(
     support: Support,

@@ -5,11 +5,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from fsl_jax.heads.base import head
 from fsl_jax.heads.inductive import Logits, Queries, Support, Targets, class_means, nearness, tuned
 from fsl_jax.shapes import checked
 from fsl_jax.vectors import matmul, unit
 
 
+@head(transductive=True)
 @checked
 def soft_k_means(support: Support, targets: Targets, queries: Queries, steps: int = 10, scale: float = 10.0) -> Logits:
     """Each query pulls on the class means by its soft assignment (Ren et al. 2018)."""
@@ -37,6 +39,7 @@ def _rectified_centres(support: Support, targets: Targets, queries: Queries) -> 
     return total / (support_weights.sum(0) + query_weights.sum(0))[:, None]
 
 
+@head(transductive=True)
 @checked
 def bd_cspn(support: Support, targets: Targets, queries: Queries) -> Logits:
     """Prototype rectification (Liu et al. 2020)."""
@@ -44,6 +47,7 @@ def bd_cspn(support: Support, targets: Targets, queries: Queries) -> Logits:
     return matmul(queries, unit(_rectified_centres(support, targets, queries)).T)
 
 
+@head(transductive=True)
 @checked
 def laplacian_shot(
     support: Support, targets: Targets, queries: Queries, steps: int = 20, neighbours: int = 2, weight: float = 0.7
@@ -60,6 +64,7 @@ def laplacian_shot(
     )
 
 
+@head(transductive=True)
 @checked
 def tim(
     support: Support,

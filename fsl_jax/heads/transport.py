@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from fsl_jax.heads.base import head
 from fsl_jax.heads.inductive import Logits, Queries, Support, Targets, class_means, nearness
 from fsl_jax.shapes import checked
 from fsl_jax.vectors import matmul, unit
@@ -21,6 +22,7 @@ def sinkhorn(scores: Float[Array, "n m"], prices: Float[Array, " m"], rounds: in
     return scores + prices, prices
 
 
+@head(transductive=True)
 @checked
 def pt_map(
     support: Support,
@@ -56,6 +58,7 @@ def pt_map(
     return assign(*jax.lax.fori_loop(0, steps, step, start))[0]
 
 
+@head(transductive=True)
 @checked
 def sot(support: Support, targets: Targets, queries: Queries, scale: float = 10.0) -> Logits:
     """PT-MAP on each image's row of the episode's transport plan onto itself (Shalam and Korman 2022)."""

@@ -9,7 +9,8 @@ from flax import nnx
 from jaxtyping import Array
 
 from fsl_jax import ops
-from fsl_jax.models.layers import Backbone, ConvNorm, Training, moments, run_blocks
+from fsl_jax.activations import Activations
+from fsl_jax.models.layers import ConvNorm, LayeredBackbone, Training, run_blocks
 
 
 class Block(ConvNorm):
@@ -18,13 +19,12 @@ class Block(ConvNorm):
         # channels that the norm scales by a negative number are turned over.
         assert self.norm.scale is not None
         sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
-        turned = ops.conv(x, (self.conv.kernel[...] * sign).astype(x.dtype), padding=1)
-        mean, mean_square = moments(turned)
+        turned, (mean, mean_square) = ops.conv_then_pool(x, (self.conv.kernel[...] * sign).astype(x.dtype))
         gain, offset = self.norm.affine(training and (sign * mean, mean_square))
-        return jax.nn.relu(ops.halving_max_pool(turned) * (sign * gain) + offset).astype(x.dtype)
+        return jax.nn.relu(turned * (sign * gain) + offset).astype(x.dtype)
 
 
-class Conv4(Backbone):
+class Conv4(LayeredBackbone):
     """The features are the last map, flattened, so their number depends on the image size."""
 
     def __init__(self, *, widths: Sequence[int] = (64, 64, 64, 64), rngs: nnx.Rngs) -> None:
@@ -35,8 +35,6 @@ class Conv4(Backbone):
     def feature_count(self, image_size: int) -> int:
         return self.width * (image_size // self.smallest_input) ** 2
 
-    def feature_map(self, x: Array, training: Training | None) -> Array:
-        return run_blocks(self.blocks, x, training)
-
-    def __call__(self, x: Array, training: Training | None = None) -> Array:
-        return self.feature_map(x, training).reshape(x.shape[0], -1).astype(jnp.float32)
+    def activations(self, x: Array, training: Training | None) -> Activations:
+        maps = run_blocks(self.blocks, x, training)
+        return Activations(maps[-1].reshape(x.shape[0], -1).astype(jnp.float32), maps)

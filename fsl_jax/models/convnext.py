@@ -7,7 +7,19 @@ from flax import nnx
 from jaxtyping import Array
 
 from fsl_jax import ops
-from fsl_jax.models.layers import Backbone, Conv, LayerNorm, Mlp, Training, constant, drop_path, normal, run_blocks
+from fsl_jax.activations import Activations
+from fsl_jax.models.layers import (
+    Conv,
+    LayeredBackbone,
+    LayerNorm,
+    Mlp,
+    Training,
+    constant,
+    drop_path,
+    normal,
+    run_blocks,
+    spatial_mean,
+)
 
 
 class Block(nnx.Module):
@@ -37,10 +49,10 @@ class Stage(nnx.Module):
 
     def __call__(self, x: Array, training: Training | None) -> Array:
         x = self.norm(self.conv(x)) if self.stem else self.conv(self.norm(x))
-        return run_blocks(self.blocks, x, training)
+        return run_blocks(self.blocks, x, training)[-1]
 
 
-class ConvNeXt(Backbone):
+class ConvNeXt(LayeredBackbone):
     """`drop_rate` is the last block's stochastic depth; it rises linearly from zero at the first."""
 
     def __init__(
@@ -60,10 +72,9 @@ class ConvNeXt(Backbone):
         self.width = widths[-1]
         self.smallest_input = 2 ** (len(widths) + 1)
 
-    def feature_map(self, x: Array, training: Training | None) -> Array:
+    def activations(self, x: Array, training: Training | None) -> Activations:
+        maps = []
         for index, stage in enumerate(self.stages):
             x = stage(x, training and training.fork(index))
-        return x
-
-    def __call__(self, x: Array, training: Training | None = None) -> Array:
-        return self.norm(super().__call__(x, training))
+            maps.append(x)
+        return Activations(self.norm(spatial_mean(x)), tuple(maps))

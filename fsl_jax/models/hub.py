@@ -1,5 +1,6 @@
 """Importing public PyTorch weights without PyTorch: timm's ConvNeXts and ResNets, and transformers' DINOv2."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Callable
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from fsl_jax.arrays import Arrays
 from fsl_jax.errors import UserError
 from fsl_jax.files import read_json
-from fsl_jax.models.encoder import Card
+from fsl_jax.models.description import Architecture, Preprocessing, Provenance
+from fsl_jax.models.encoder_file import StoredModel, read_tensors
 
 SUPPORTED = "timm's convnext_* and resnet18, 34, 50, 101 and 152, and DINOv2 without registers or SwiGLU"
 RESNET_DEPTHS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
@@ -31,11 +32,8 @@ TIMM_DATA = {
     "laion": "LAION",
     "ig1b": "Instagram-1B",
     "yfcc": "YFCC100M",
-    "in22k": "ImageNet-22k",
-    "in21k": "ImageNet-21k",
-    "in12k": "ImageNet-12k",
-    "in1k": "ImageNet-1k",
 }
+TIMM_IMAGENETS = {"in22k": "ImageNet-22k", "in21k": "ImageNet-21k", "in12k": "ImageNet-12k", "in1k": "ImageNet-1k"}
 
 # Applied in order, these turn a PyTorch module's name into ours.
 Renames = list[tuple[str, str | Callable[[re.Match], str]]]
@@ -94,25 +92,26 @@ def fetch_model(name: str) -> epath.Path:
     return epath.Path(fetch("model.safetensors")).parent
 
 
-def import_model(folder: epath.Path, tensors: Arrays) -> tuple[Card, Arrays]:
-    card, renames = _describe(folder / "config.json")
+def import_model(folder: epath.Path) -> StoredModel:
+    described, renames = _describe(folder / "config.json")
+    tensors = read_tensors(folder / "model.safetensors")
     converted = (_convert(name, tensor, renames) for name, tensor in tensors.items() if not UNUSED.search(name))
-    return card, dict(converted)
+    return dataclasses.replace(described, weights=dict(converted))
 
 
-def _describe(path: epath.Path) -> tuple[Card, Renames]:
+def _describe(path: epath.Path) -> tuple[StoredModel, Renames]:
     try:
         config = read_json(path)
         if config.get("model_type") == "dinov2" and not config.get("use_swiglu_ffn"):
-            return _dinov2_card(config), DINOV2_NAMES
+            return _describe_dinov2(config), DINOV2_NAMES
         name = config.get("architecture") or config.get("model_type") or "unnamed"
         if name.removeprefix("convnext_") in CONVNEXT_SIZES:
             width, depths = CONVNEXT_SIZES[name.removeprefix("convnext_")]
             widths = tuple(width << stage for stage in range(4))
-            return _timm_card("convnext", config, depths=depths, widths=widths), CONVNEXT_NAMES
+            return _describe_timm("convnext", config, depths=depths, widths=widths), CONVNEXT_NAMES
         for layers, depths in RESNET_DEPTHS.items():
             if name == f"resnet{layers}":
-                return _timm_card("resnet", config, depths=depths, bottleneck=layers >= 50), RESNET_NAMES
+                return _describe_timm("resnet", config, depths=depths, bottleneck=layers >= 50), RESNET_NAMES
     except (FileNotFoundError, json.JSONDecodeError, KeyError) as error:
         raise UserError(
             f"{path} is missing or incomplete ({error!r}). Keep the model's own beside its weights."
@@ -120,25 +119,22 @@ def _describe(path: epath.Path) -> tuple[Card, Renames]:
     raise UserError(f"The architecture '{name}' cannot be imported. Supported: {SUPPORTED}.")
 
 
-def _timm_card(backbone: str, config: dict[str, Any], **options: Any) -> Card:
+def _describe_timm(backbone: str, config: dict[str, Any], **options: Any) -> StoredModel:
     recipe = config["pretrained_cfg"]
-    data = [name for tag, name in TIMM_DATA.items() if tag in (recipe.get("tag") or "")]
+    data = {tag: name for tag, name in (TIMM_DATA | TIMM_IMAGENETS).items() if tag in (recipe.get("tag") or "")}
     for name, value in config.get("model_args", {}).items():
         if name in TIMM_OPTIONS:
             options[TIMM_OPTIONS[name]] = value
         elif name != "num_classes" and (name, value) not in (("global_pool", "avg"), ("in_chans", 3)):
             raise UserError(f"This timm model was built with {name}={value!r}, which cannot be imported.")
-    return Card(
-        backbone,
-        recipe["input_size"][-1],
-        options,
-        mean=recipe["mean"],
-        std=recipe["std"],
-        pretrained_on=" and ".join(data) or "unknown data",
+    return StoredModel(
+        Architecture(backbone, options),
+        Preprocessing(recipe["input_size"][-1], recipe["mean"], recipe["std"]),
+        Provenance(tuple(data.values()) or ("unknown data",), saw_imagenet=not data.keys().isdisjoint(TIMM_IMAGENETS)),
     )
 
 
-def _dinov2_card(config: dict[str, Any]) -> Card:
+def _describe_dinov2(config: dict[str, Any]) -> StoredModel:
     options = {
         "width": config["hidden_size"],
         "depth": config["num_hidden_layers"],
@@ -146,7 +142,8 @@ def _dinov2_card(config: dict[str, Any]) -> Card:
         "patch": config["patch_size"],
         "grid": config["image_size"] // config["patch_size"],
     }
-    return Card("vit", 224, options, pretrained_on="LVD-142M (which includes ImageNet)")
+    provenance = Provenance(("LVD-142M (which includes ImageNet)",), saw_imagenet=True)
+    return StoredModel(Architecture("vit", options), Preprocessing(224), provenance)
 
 
 def _convert(name: str, tensor: np.ndarray, renames: Renames) -> tuple[str, np.ndarray]:

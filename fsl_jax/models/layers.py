@@ -11,6 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fsl_jax import ops
+from fsl_jax.activations import Activations
 
 
 class Training(NamedTuple):
@@ -30,7 +31,7 @@ class Backbone(nnx.Module):
 
     width: int
     smallest_input: int = 1
-    # For embedding. A CPU is quickest while a layer's activations fit its cache.
+    # For embedding: as many as keep a layer's activations in a CPU's cache.
     cpu_batch_pixels: int = 2**18
 
     def feature_count(self, image_size: int) -> int:
@@ -40,14 +41,37 @@ class Backbone(nnx.Module):
         raise NotImplementedError
 
     def __call__(self, x: Float[Array, "b h w 3"], training: Training | None = None) -> Float[Array, "b features"]:
-        return self.feature_map(x, training).mean((1, 2), dtype=jnp.float32)
+        return spatial_mean(self.feature_map(x, training))
+
+    def activations(self, x: Float[Array, "b h w 3"], training: Training | None) -> Activations:
+        # From a copy, so that a training pass updates batch statistics once.
+        last_map = nnx.clone(self).feature_map(x, training)
+        return Activations(self(x, training), (last_map,))
 
 
-def run_blocks(blocks: Iterable[Callable], x: Array, training: Training | None) -> Array:
-    """Apply blocks in turn, each with its own key. With `remat`, only their inputs are kept for the backward pass."""
+class LayeredBackbone(Backbone):
+    """A backbone that also gives its earlier layers or tokens. It is written as `activations` alone."""
+
+    def activations(self, x: Float[Array, "b h w 3"], training: Training | None) -> Activations:
+        raise NotImplementedError
+
+    def feature_map(self, x: Array, training: Training | None) -> Array:
+        return self.activations(x, training).maps[-1]
+
+    def __call__(self, x: Array, training: Training | None = None) -> Array:
+        return self.activations(x, training).pooled
+
+
+def spatial_mean(x: Float[Array, "b h w c"]) -> Float[Array, "b c"]:
+    return x.mean((1, 2), dtype=jnp.float32)
+
+
+def run_blocks(blocks: Iterable[Callable], x: Array, training: Training | None) -> tuple[Array, ...]:
+    """Each block's output, from a key of its own. With `remat`, only their inputs are kept for the backward pass."""
+    outputs = [x]
     for index, block in enumerate(blocks):
-        x = _run_block(block, x, training and training.fork(index))
-    return x
+        outputs.append(_run_block(block, outputs[-1], training and training.fork(index)))
+    return tuple(outputs[1:]) or (x,)
 
 
 def _run_block(block: Callable, x: Array, training: Training | None) -> Array:
@@ -110,12 +134,6 @@ class Dense(nnx.Module):
         return x if self.bias is None else x + self.bias[...].astype(x.dtype)
 
 
-def moments(x: Array) -> tuple[Array, Array]:
-    """Each channel's mean and mean square."""
-    exact, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
-    return exact.mean(axes), (exact * exact).mean(axes)
-
-
 class BatchNorm(nnx.Module):
     """Statistics are taken over the global batch, so they span devices."""
 
@@ -128,7 +146,7 @@ class BatchNorm(nnx.Module):
         self.variance = nnx.BatchStat(constant(width, 1))
 
     def __call__(self, x: Array, training: Training | None) -> Array:
-        gain, offset = self.affine(training and moments(x))
+        gain, offset = self.affine(training and ops.moments(x))
         return (x.astype(jnp.float32) * gain + offset).astype(x.dtype)
 
     def affine(self, batch_moments: tuple[Array, Array] | None) -> tuple[Array, Array]:

@@ -1,14 +1,15 @@
 """The ImageNet ResNets (He et al. 2016), with a bottleneck's stride on its 3×3 convolution."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 
 import jax
 from flax import nnx
 from jaxtyping import Array
 
 from fsl_jax import ops
-from fsl_jax.models.layers import Backbone, ConvNorm, Training, run_blocks
+from fsl_jax.activations import Activations
+from fsl_jax.models.layers import ConvNorm, LayeredBackbone, Training, run_blocks, spatial_mean
 
 
 class Block(nnx.Module):
@@ -29,7 +30,7 @@ class Block(nnx.Module):
         return jax.nn.relu(branch + (x if self.shortcut is None else self.shortcut(x, training)))
 
 
-class ResNet(Backbone):
+class ResNet(LayeredBackbone):
     """`small_stem` swaps the 7×7 stem and its pool for one 3×3 convolution, as is usual at 32 px."""
 
     def __init__(
@@ -54,7 +55,9 @@ class ResNet(Backbone):
                 self.width = blocks[-1].outputs
             self.stages.append(nnx.List(blocks))
 
-    def feature_map(self, x: Array, training: Training | None) -> Array:
+    def activations(self, x: Array, training: Training | None) -> Activations:
         x = self.stem(x, training)
         x = jax.nn.relu(x if self.small_stem else ops.stem_max_pool(x))
-        return run_blocks(chain.from_iterable(self.stages), x, training)
+        outputs = run_blocks(chain.from_iterable(self.stages), x, training)
+        stage_ends = accumulate(map(len, self.stages))
+        return Activations(spatial_mean(outputs[-1]), tuple(outputs[end - 1] for end in stage_ends))

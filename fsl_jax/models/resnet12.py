@@ -10,7 +10,8 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fsl_jax import ops
-from fsl_jax.models.layers import Backbone, ConvNorm, Training, run_blocks
+from fsl_jax.activations import Activations
+from fsl_jax.models.layers import ConvNorm, LayeredBackbone, Training, run_blocks, spatial_mean
 
 
 def drop_block(key: PRNGKeyArray, x: Float[Array, "b h w c"], rate: Array | float, size: int) -> Array:
@@ -49,7 +50,7 @@ class Block(nnx.Module):
         return drop_block(training.key, x, self.drop_rate * ramp, self.drop_size)
 
 
-class ResNet12(Backbone):
+class ResNet12(LayeredBackbone):
     """With `pool_last`, all four blocks pool and round down (5×5 at 84 px); without, three round up (11×11).
 
     `drop_rate` is dropout after the first two blocks and DropBlock, ramped up over training, after the others.
@@ -79,5 +80,6 @@ class ResNet12(Backbone):
         self.width = widths[-1]
         self.smallest_input = 2 ** len(widths) if pool_last else 1
 
-    def feature_map(self, x: Array, training: Training | None) -> Array:
-        return run_blocks(self.blocks, x, training)
+    def activations(self, x: Array, training: Training | None) -> Activations:
+        maps = run_blocks(self.blocks, x, training)
+        return Activations(spatial_mean(maps[-1]), maps)

@@ -1,14 +1,15 @@
 """The dual model's two ConvNeXt towers, derived from one network so that they start in one embedding space."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 from flax import nnx
 
-from fsl_jax.arrays import Arrays, filled, named_arrays
+from fsl_jax.arrays import Arrays, named_arrays
 from fsl_jax.errors import UserError
 from fsl_jax.models.convnext import Block, ConvNeXt
-from fsl_jax.models.encoder import Encoder
+from fsl_jax.models.encoder import Encoder, Role
 
 
 def matching_blocks(source_depth: int, depth: int) -> dict[int, int]:
@@ -40,17 +41,21 @@ def with_towers(
 
     Growing changes no feature. Pruning does, so distil afterwards. Without `support_depths` the result has one tower.
     """
-    card = encoder.card
-    if not query_depths and tuple(support_depths) == card.support_depths:
+    architecture = encoder.architecture
+    if not query_depths and tuple(support_depths) == architecture.support_depths:
         return encoder
-    if not isinstance(encoder.query, ConvNeXt):
-        raise UserError(f"Towers of other depths need a ConvNeXt, but the model is a {card.backbone}.")
-    depths = {"query": tuple(query_depths or card.all_options()["depths"]), "support": tuple(support_depths)}
+    depths: dict[Role, tuple[int, ...]] = {"query": tuple(query_depths), "support": tuple(support_depths)}
     arrays: Arrays = {}
-    for role in ("query", "support") if support_depths else ("query",):
-        if len(depths[role]) != len(encoder.query.stages) or min(depths[role]) < 1:
-            raise UserError(f"{role}_depths needs {len(encoder.query.stages)} positive numbers, not {depths[role]}.")
-        tower = _resized(encoder.tower(role), depths[role], rngs)  # type: ignore[arg-type]
-        arrays |= {f"{role}.{name}": array for name, array in tower.items()}
-    card = card.replace(options={**card.options, "depths": depths["query"]}, support_depths=depths["support"])
-    return filled(Encoder.blank(card, encoder.dtype), arrays, "the derived model")
+    for role in depths:
+        source = encoder.tower(role)
+        if not isinstance(source, ConvNeXt):
+            raise UserError(f"Towers of other depths need a ConvNeXt, but the model is a {architecture.backbone}.")
+        if role == "query" and not query_depths:
+            depths[role] = tuple(len(stage.blocks) for stage in source.stages)
+        if not depths[role]:
+            continue
+        if len(depths[role]) != len(source.stages) or min(depths[role]) < 1:
+            raise UserError(f"{role}_depths needs {len(source.stages)} positive numbers, not {depths[role]}.")
+        arrays |= {f"{role}.{name}": array for name, array in _resized(source, depths[role], rngs).items()}
+    architecture = dataclasses.replace(architecture, support_depths=depths["support"])
+    return encoder.rebuilt(architecture.with_options(depths=depths["query"]), arrays)

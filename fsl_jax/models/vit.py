@@ -6,7 +6,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from fsl_jax.models.layers import Backbone, Conv, Dense, LayerNorm, Mlp, Training, constant, normal, run_blocks
+from fsl_jax.activations import Activations, pooled_with_patch_mean
+from fsl_jax.models.layers import Conv, Dense, LayeredBackbone, LayerNorm, Mlp, Training, constant, normal, run_blocks
 
 
 def _position_resampler(stored: int, wanted: int) -> np.ndarray:
@@ -43,7 +44,7 @@ class Block(nnx.Module):
         return x + self.mlp(self.norm2(x)) * self.gamma2[...].astype(x.dtype)
 
 
-class ViT(Backbone):
+class ViT(LayeredBackbone):
     """The features are the class token, followed with `patch_mean` by the mean of the patch tokens.
 
     `grid` is the side of the stored position table, in patches.
@@ -70,20 +71,19 @@ class ViT(Backbone):
     def feature_count(self, image_size: int) -> int:
         return self.width * (1 + self.patch_mean)
 
-    def _tokens(self, x: Array, training: Training | None) -> Float[Array, "b tokens width"]:
-        patches = self.stem(x)
+    def _placed(self, patches: Float[Array, "b rows columns width"]) -> Float[Array, "b tokens width"]:
+        """The class token and the patches, each with its position added."""
         batch, rows, columns, _ = patches.shape
         table = self.positions[0, 1:].reshape(self.grid, self.grid, -1)
         down, across = _position_resampler(self.grid, rows), _position_resampler(self.grid, columns)
-        patches += jnp.einsum("ih,jw,hwc->ijc", down, across, table, precision="highest").astype(x.dtype)
+        patches += jnp.einsum("ih,jw,hwc->ijc", down, across, table, precision="highest").astype(patches.dtype)
         first = jnp.broadcast_to(self.class_token[...] + self.positions[:, :1], (batch, 1, self.width))
-        tokens = jnp.concatenate([first.astype(x.dtype), patches.reshape(batch, -1, self.width)], 1)
-        return run_blocks(self.blocks, tokens, training)
+        return jnp.concatenate([first.astype(patches.dtype), patches.reshape(batch, -1, self.width)], 1)
 
-    def feature_map(self, x: Array, training: Training | None) -> Array:
-        rows = x.shape[1] // self.smallest_input
-        return self.norm(self._tokens(x, training)[:, 1:]).reshape(len(x), rows, -1, self.width)
-
-    def __call__(self, x: Array, training: Training | None = None) -> Array:
-        tokens = self.norm(self._tokens(x, training).astype(jnp.float32))
-        return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(1)], 1) if self.patch_mean else tokens[:, 0]
+    def activations(self, x: Array, training: Training | None) -> Activations:
+        patches = self.stem(x)
+        *earlier, last = run_blocks(self.blocks, self._placed(patches), training)
+        last = self.norm(last.astype(jnp.float32))
+        maps = tuple(tokens[:, 1:].reshape(patches.shape) for tokens in (*earlier, last))
+        found = Activations(last[:, 0], maps, last[:, :1])
+        return found._replace(pooled=pooled_with_patch_mean(found)) if self.patch_mean else found

@@ -1,6 +1,7 @@
 """Working through a batch of maps in chunks that fit a core's cache."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ def chunk_size(x: Float[Array, "b h w c"], channels: int, fewest_pixels: int = 0
     return min(sizes, key=lambda size: (-len(x) % size, abs(size - ideal)))
 
 
-def over_chunks(function: Callable[..., tuple[Array, Any]], size: int, *batches: Array) -> tuple[Array, Any]:
+def over_chunks(function: Callable[..., tuple[Any, Any]], size: int, *batches: Array) -> tuple[Any, Any]:
     """`function`'s first results joined, and its second summed. The last chunk is filled up with zeros."""
     count = len(batches[0])
     if size == count:
@@ -26,15 +27,16 @@ def over_chunks(function: Callable[..., tuple[Array, Any]], size: int, *batches:
     padded = [jnp.pad(batch, [(0, -count % size)] + [(0, 0)] * (batch.ndim - 1)) for batch in batches]
     function = jax.jit(function)  # Traced once, for its shapes and for the loop.
 
-    def results(index: Array) -> tuple[Array, Any]:
+    def results(index: Array) -> tuple[Any, Any]:
         return function(*(lax.dynamic_slice_in_dim(batch, index * size, size) for batch in padded))
 
     # Not `scan`, whose reshapes would be fused into the operations around it and keep them from vectorising.
-    def step(index: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
+    def step(index: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         rows, term = results(index)
-        return lax.dynamic_update_slice_in_dim(state[0], rows, index * size, 0), jax.tree.map(jnp.add, state[1], term)
+        insert = partial(lax.dynamic_update_slice_in_dim, start_index=index * size, axis=0)
+        return jax.tree.map(insert, state[0], rows), jax.tree.map(jnp.add, state[1], term)
 
     rows, term = jax.eval_shape(results, 0)
-    joined = lax.empty((len(padded[0]), *rows.shape[1:]), rows.dtype)
-    joined, total = lax.fori_loop(0, len(joined) // size, step, (joined, jax.tree.map(jnp.zeros_like, term)))
-    return joined[:count], total
+    joined = jax.tree.map(lambda part: lax.empty((len(padded[0]), *part.shape[1:]), part.dtype), rows)
+    joined, total = lax.fori_loop(0, len(padded[0]) // size, step, (joined, jax.tree.map(jnp.zeros_like, term)))
+    return jax.tree.map(lambda part: part[:count], joined), total

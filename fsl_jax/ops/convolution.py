@@ -31,13 +31,13 @@ def conv(
         and batch * height * width >= 256
     ):
         # The transforms magnify rounding, in their results as much as in their sums: fifteenfold in bfloat16.
-        return on_own_rows(winograd_conv, _widened(x), _widened(kernel)).astype(x.dtype)
-    patches = _patches(jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0))), size, stride)
+        return on_own_rows(winograd_conv, widened(x), widened(kernel)).astype(x.dtype)
+    patches = patches_of(jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0))), size, stride)
     product = unfused(patches).reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return unfused(product.reshape(*patches.shape[:3], -1))
 
 
-def _patches(x: Float[Array, "b h w c"], size: int, stride: int) -> Float[Array, "b h2 w2 patch"]:
+def patches_of(x: Float[Array, "b h w c"], size: int, stride: int) -> Float[Array, "b h2 w2 patch"]:
     batch, height, width, channels = x.shape
     rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
     if size == stride:
@@ -56,8 +56,8 @@ def depthwise_conv(x: Float[Array, "b h w c"], kernel: Float[Array, "k k 1 c"]) 
         return lax.conv_general_dilated(
             x, kernel, (1, 1), "SAME", dimension_numbers=LAYOUT, feature_group_count=x.shape[-1]
         )
-    return shifted_depthwise(_widened(x), _widened(kernel[:, :, 0])).astype(x.dtype)
+    return shifted_depthwise(widened(x), widened(kernel[:, :, 0])).astype(x.dtype)
 
 
-def _widened(x: Array) -> Array:
+def widened(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -31,7 +31,11 @@ def _pool_quads(x: Array) -> Array:
 
 
 def _quads_forward(x: Array) -> tuple[Array, Array]:
-    a, b, c, d = _corners(x)
+    return winning_corner(*_corners(x))
+
+
+def winning_corner(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]:
+    """The largest of four values, and the first place that has it."""
     top, bottom = jnp.maximum(a, b), jnp.maximum(c, d)
     winner = jnp.where(top >= bottom, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
     return jnp.maximum(top, bottom), winner.astype(jnp.int8)

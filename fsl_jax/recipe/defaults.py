@@ -13,9 +13,9 @@ from fsl_jax.tasks import TASKS
 from fsl_jax.training.optimizers import Optimizer
 
 
-def _section(values: Any) -> ConfigDict:
+def _section(values: dict[str, Any]) -> ConfigDict:
     # Types are checked when a value is parsed, where the message can be clearer and a chance may become a pair.
-    return ConfigDict(dataclasses.asdict(values) if dataclasses.is_dataclass(values) else values, type_safe=False)  # type: ignore[arg-type]
+    return ConfigDict(values, type_safe=False)
 
 
 def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDict:
@@ -40,9 +40,9 @@ def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDi
             micro_batches=1,
             profile_steps=0,
             method=_section(kind.__init__.__kwdefaults__ or {}),
-            optimizer=_section(Optimizer()),
-            augment=_section(Policy()),
-            **({"episode": _section(EpisodeShape())} if kind.episodic else {}),
+            optimizer=_section(dataclasses.asdict(Optimizer())),
+            augment=_section(dataclasses.asdict(Policy())),
+            **({"episode": _section(dataclasses.asdict(EpisodeShape()))} if kind.episodic else {}),
         )
     ).lock()
     config.update(changes)

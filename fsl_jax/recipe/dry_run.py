@@ -12,13 +12,14 @@ from jax.sharding import AbstractMesh, Mesh
 from ml_collections import ConfigDict
 
 from fsl_jax.data.benchmarks import BENCHMARKS
+from fsl_jax.models.encoder import Encoder
 from fsl_jax.ops import stock_ops
-from fsl_jax.recipe.experiment import abstract_tasks, starting_encoder, stored_side
+from fsl_jax.recipe.experiment import abstract_tasks, starting_model, stored_side
 from fsl_jax.recipe.loading import changed
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.sharding import data_mesh
 from fsl_jax.tasks import Task
-from fsl_jax.training.step import make_step, state_shapes
+from fsl_jax.training.step import Program
 
 # Only a supervised classifier's size depends on it, and a dry run opens no data.
 ASSUMED_CLASSES = 64
@@ -30,27 +31,26 @@ def planned_tasks(config: ConfigDict, devices: int) -> list[tuple[Stage, Task, i
     stages = [Stage(config, name) for name in config.stages]
     for stage in stages:
         stage.require_divisible(devices)
-    encoder = starting_encoder(config) if config.init_from else nnx.eval_shape(lambda: starting_encoder(config))
+
+    def starting_encoder() -> Encoder:
+        return starting_model(config).encoder
+
+    encoder = starting_encoder() if config.init_from else nnx.eval_shape(starting_encoder)
     benchmark = BENCHMARKS.get(config.data.name)
     tasks = abstract_tasks(stages, encoder, len(benchmark.classes()["train"]) if benchmark else ASSUMED_CLASSES)
-    return [
-        (stage, task, stored_side(stages, encoder.card.image_size)) for stage, task in zip(stages, tasks, strict=True)
-    ]
+    side = stored_side(stages, encoder.image_size)
+    return [(stage, task, side) for stage, task in zip(stages, tasks, strict=True)]
 
 
 def abstract_step(stage: Stage, task: Task, side: int, mesh: Mesh | AbstractMesh) -> tuple[Any, tuple]:
     """The stage's jitted step and the shapes of its arguments. Trace it under `stock_ops` for an accelerator."""
-    optimizer, count = stage.optimizer.build(stage.plan.steps), stage.images_per_step
-    state = state_shapes(task, optimizer)
+    program, count = Program(task, stage.optimizer, stage.plan.steps, mesh), stage.images_per_step
     batch = {
         "images": jax.ShapeDtypeStruct((count, side, side, 3), np.uint8),
         "labels": jax.ShapeDtypeStruct((count,), np.int32),
     }
-    return make_step(task, optimizer, stage.plan.steps, mesh), (
-        state,
-        batch,
-        jax.ShapeDtypeStruct((mesh.size,), np.int32),
-    )
+    stop = jax.ShapeDtypeStruct((mesh.size,), np.int32)
+    return program.step, (program.layout, batch, stop)
 
 
 def collectives(program: str) -> list[tuple[str, tuple[int, ...], int]]:

@@ -15,22 +15,23 @@ from fsl_jax.data.records import composed
 from fsl_jax.data.splits import Split, with_fold_held_out
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol
-from fsl_jax.models.encoder import Card, Encoder
-from fsl_jax.models.storage import load_encoder
+from fsl_jax.models.description import Architecture, Preprocessing
+from fsl_jax.models.encoder import Encoder, Model
+from fsl_jax.models.storage import open_model
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.tasks import Task
 
 
-def starting_encoder(config: ConfigDict) -> Encoder:
+def starting_model(config: ConfigDict) -> Model:
     model = config.model
-    if config.init_from:
-        encoder = load_encoder(config.init_from, image_size=model.image_size, precision=config.precision)
-        # The weights fix the architecture. Of the config's options, only those for regularisation can still apply.
-        known = encoder.card.all_options()
-        drops = {name: value for name, value in model.options.items() if name.startswith("drop_") and name in known}
-        return encoder.rebuilt(encoder.card.replace(options={**encoder.card.options, **drops})) if drops else encoder
-    card = Card(model.backbone, model.image_size, model.options.to_dict())
-    return Encoder(card, precision=config.precision, rngs=nnx.Rngs(config.seed))
+    if not config.init_from:
+        architecture, rngs = Architecture(model.backbone, model.options.to_dict()), nnx.Rngs(config.seed)
+        return Model(Encoder(architecture, Preprocessing(model.image_size), precision=config.precision, rngs=rngs))
+    encoder, head = open_model(config.init_from, image_size=model.image_size, precision=config.precision)
+    # The weights fix the architecture. Of the config's options, only those for regularisation can still apply.
+    known = encoder.architecture.all_options()
+    drops = {name: value for name, value in model.options.items() if name.startswith("drop_") and name in known}
+    return Model(encoder.rebuilt(encoder.architecture.with_options(**drops)) if drops else encoder, head)
 
 
 def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[Task]:
@@ -38,7 +39,7 @@ def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[
     tasks = []
     for stage in stages:
         tasks.append(nnx.eval_shape(lambda encoder, stage=stage: stage.task(encoder, classes), encoder))
-        encoder = tasks[-1].encoder
+        encoder = tasks[-1].product().encoder
     return tasks
 
 
@@ -90,8 +91,8 @@ class Experiment:
         self.val_protocol = dataclasses.replace(
             self.test_protocol, **config.validation, heads=(), distortion="none", imbalance=0.0
         )
-        self.encoder = starting_encoder(config)
-        self.dataset = _dataset(config, stored_side(self.stages, self.encoder.card.image_size), trained_on)
+        self.start = starting_model(config)
+        self.dataset = _dataset(config, stored_side(self.stages, self.start.encoder.image_size), trained_on)
 
         if jax.process_count() > 1:
             _require_same_on_all_hosts(self.dataset)
@@ -102,7 +103,7 @@ class Experiment:
         self.val = self.val_protocol.images_of(splits["val"], "eval") if self.dataset.labelled else None
         self.test = self.test_protocol.images_of(splits["test"], "eval") if self.dataset.labelled else None
         self.probe = self._probe_images(splits["train"]) if config.probe.enabled else None
-        abstract_tasks(self.stages, self.encoder, len(splits["train"].classes))
+        abstract_tasks(self.stages, self.start.encoder, len(splits["train"].classes))
 
     def _probe_images(self, train: Split) -> tuple[Split, Split]:
         probe = self.config.probe

@@ -15,15 +15,17 @@ from fsl_jax.fewshot.evaluation import results_record
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE, gather_evidence
 from fsl_jax.fewshot.probes import probe
 from fsl_jax.files import folder_path, read_json, read_json_lines, write_arrays, write_atomically, write_json
-from fsl_jax.models.encoder import Encoder
-from fsl_jax.models.storage import ENCODER_FILE, load_encoder, read_encoder, save_encoder, weights_fingerprint
+from fsl_jax.models.encoder import Encoder, Model
+from fsl_jax.models.encoder_file import ENCODER_FILE, read_model, save_model
+from fsl_jax.models.storage import open_model, weights_fingerprint
+from fsl_jax.ops import devices_are_cores
 from fsl_jax.recipe.experiment import Experiment
 from fsl_jax.recipe.run_folder import claimed, wait_for_all_hosts
 from fsl_jax.recipe.run_record import midway_warnings, new_record, read_record
 from fsl_jax.recipe.selection import Selector
 from fsl_jax.recipe.stages import Stage, train_stage
 from fsl_jax.report.run_page import report_page
-from fsl_jax.sharding import devices_are_cores
+from fsl_jax.sharding import gathered
 from fsl_jax.tasks import Task
 from fsl_jax.training.checkpoints import saved_steps
 from fsl_jax.training.loop import restored
@@ -38,7 +40,7 @@ def run(config: ConfigDict, workdir: epath.PathLike, *, may_extend: bool = True)
     trained_on = (read_record(folder) or {}).get("data_fingerprint")
     experiment = Experiment(config, 1 if devices_are_cores() else jax.device_count(), trained_on)
     note(experiment.dataset.summary())
-    started_from = weights_fingerprint(experiment.encoder) if config.init_from else ""
+    started_from = weights_fingerprint(experiment.start.encoder) if config.init_from else ""
     wanted = new_record(config, experiment.dataset.fingerprint, started_from)
     with claimed(folder, wanted, may_extend=may_extend) as record:
         finished = (folder / "results.json").exists()
@@ -54,32 +56,26 @@ def run(config: ConfigDict, workdir: epath.PathLike, *, may_extend: bool = True)
 
 
 def _train_and_test(experiment: Experiment, folder: epath.Path, warnings: list[str]) -> None:
-    encoders, summaries, offset = [experiment.encoder], [{"name": "start"}], 0
+    models, summaries, offset = [experiment.start], [{"name": "start"}], 0
     for stage in experiment.stages:
-        summaries.append(_finish_stage(experiment, stage, encoders[-1], folder, offset))
-        encoders.append(load_encoder(folder / "stages" / stage.name, precision=experiment.config.precision))
+        summaries.append(_finish_stage(experiment, stage, models[-1], folder, offset))
+        models.append(open_model(folder / "stages" / stage.name, precision=experiment.config.precision))
         offset += stage.plan.steps
-    _test(experiment, encoders, summaries, folder, warnings)
+    _test(experiment, models, summaries, folder, warnings)
 
 
-def _finish_stage(
-    experiment: Experiment, stage: Stage, encoder: Encoder, run: epath.Path, offset: int
-) -> dict[str, Any]:
+def _finish_stage(experiment: Experiment, stage: Stage, start: Model, run: epath.Path, offset: int) -> dict[str, Any]:
     folder = run / "stages" / stage.name
     path = folder / "summary.json"
     if path.exists() and read_json(path)["steps"] == stage.plan.steps:
         if experiment.probe and "probes" not in read_json(path):
-            _probe_finished_stage(experiment, stage, encoder, folder)
+            _probe_finished_stage(experiment, stage, start.encoder, folder)
         return read_json(path)
 
     split = experiment.train[stage.name]
-    task = stage.task(encoder, len(split.classes))
-    card = task.encoder.card
-    task.encoder.card = card.replace(
-        trained_on=tuple(dict.fromkeys([*card.trained_on, experiment.dataset.name])),
-        trained_classes=sorted({*card.trained_classes, *split.classes} - {""}),
-    )
-    selector = Selector(stage, experiment.val_protocol, experiment.val, folder)
+    provenance = start.encoder.provenance.after_training(experiment.dataset.name, split.classes)
+    task = stage.task(start.encoder.replace(provenance=provenance), len(split.classes))
+    selector = Selector(stage, experiment.val_protocol, experiment.val, folder, start.head)
     placement = experiment.config.data.placement
     task = train_stage(stage, task, split, selector, run=run, offset=offset, placement=placement)
 
@@ -92,7 +88,7 @@ def _finish_stage(
             line for line in read_json_lines(run / "metrics.jsonl") if line["stage"] == stage.name and "loss" in line
         ]
         summary |= {
-            "kept_step": read_encoder(folder / ENCODER_FILE)[2]["step"],
+            "kept_step": read_model(folder / ENCODER_FILE).notes["step"],
             "training_seconds": round(sum(line["seconds"] for line in lines), 1),
             "images_per_second": float(np.median([line["images_per_second"] for line in lines])),
             "skipped_steps": lines[-1]["skipped"],
@@ -105,7 +101,8 @@ def _finish_stage(
 
 
 def _probes(task: Task, images: tuple[Split, Split]) -> dict[str, dict[str, float]]:
-    return probe(task.encoder, *images, getattr(task, "classifier", None))
+    product = gathered(task).product()
+    return probe(product.encoder, *images, product.classifier)
 
 
 def _probe_finished_stage(experiment: Experiment, stage: Stage, encoder: Encoder, folder: epath.Path) -> None:
@@ -122,37 +119,33 @@ def _probe_finished_stage(experiment: Experiment, stage: Stage, encoder: Encoder
 
 def _test(
     experiment: Experiment,
-    encoders: list[Encoder],
+    models: list[Model],
     summaries: list[dict[str, Any]],
     folder: epath.Path,
     warnings: list[str],
 ) -> None:
-    """Score the last encoder, and on request each one before it, on the same test episodes."""
-    config, split, protocol = experiment.config, experiment.test, experiment.test_protocol
+    """Score the last model, and on request each one before it, on the same test episodes."""
+    config, dataset, split, final = experiment.config, experiment.dataset, experiment.test, models[-1]
     tested: list[list[Score]] = []
-    for encoder, summary in zip(encoders, summaries, strict=True):
-        if split and (config.eval.every_stage or encoder is encoders[-1]):
+    for model, summary in zip(models, summaries, strict=True):
+        if split and (config.eval.every_stage or model is final):
             note(f"Testing {summary['name']} on {len(split.classes)} classes")
             # The last model's head throughout, so that a difference between stages is one of features.
-            encoder.card = encoder.card.replace(head=encoders[-1].card.head)
-            scores, features = protocol.run(encoder, split, experiment.dataset.splits["train"])
+            scores, features = experiment.test_protocol.run(model.encoder, split, final.head, dataset.splits["train"])
             summary["few_shot"] = _with_gains(scores, tested[-1] if tested else [])
             tested.append(scores)
     scores = tested[-1] if tested else []
 
-    results = results_record(
-        encoders[-1], experiment.dataset, split or experiment.dataset.splits["test"], protocol, scores
-    )
-    results["warnings"] += warnings + [
-        f"{summary['name']}: {summary['warning']}" for summary in summaries if summary.get("warning")
-    ]
+    results = results_record(final.encoder, dataset, split or dataset.splits["test"], experiment.test_protocol, scores)
+    results["warnings"] += warnings
+    results["warnings"] += [f"{stage['name']}: {stage['warning']}" for stage in summaries if stage.get("warning")]
     results |= {"seed": config.seed, "init_from": config.init_from, "stages": summaries}
     if len(tested) > 2:
         results["over_start"] = _with_gains(scores, tested[0])
-    evidence = gather_evidence(encoders[-1], split, features, scores) if split else {"accuracies": np.empty((0, 0))}
+    evidence = gather_evidence(final.encoder, split, features, scores) if split else {"accuracies": np.empty((0, 0))}
     if jax.process_index() == 0:
         write_arrays(folder / EVIDENCE_FILE, evidence)
-        save_encoder(encoders[-1], folder / ENCODER_FILE, {})
+        save_model(final, folder / ENCODER_FILE, {})
         write_json(folder / "results.json", results)  # Last, because it marks the run as finished.
 
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from fsl_jax.console import note
 from fsl_jax.errors import UserError
 from fsl_jax.files import digest, is_remote, read_json, write_json
-from fsl_jax.models.storage import ENCODER_FILE, read_encoder
+from fsl_jax.models.encoder_file import ENCODER_FILE, read_model
 from fsl_jax.recipe.loading import flatten
 from fsl_jax.recipe.run_record import HARMLESS, Record, as_json, continued, diverged_stages, read_record
 
@@ -90,7 +90,7 @@ def _put_aside_outdated(folder: epath.Path, stored: Record, record: Record) -> N
             write_json(path, {key: value for key, value in read_json(path).items() if key != "probes"})
     for name, health in diverged_stages(folder, stored).items():
         kept = stages[name] / ENCODER_FILE
-        if kept.exists() and read_encoder(kept)[2]["step"] > health.good_step:
+        if kept.exists() and read_model(kept).notes["step"] > health.good_step:
             _put_aside(stages[name], [ENCODER_FILE])
 
 

@@ -23,8 +23,8 @@ from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError, look_up
 from fsl_jax.fewshot.evidence import COLUMNS, picture_row
 from fsl_jax.models.encoder import Encoder
-from fsl_jax.models.towers import with_towers
-from fsl_jax.sharding import fitted_mesh
+from fsl_jax.ops import fitted_mesh
+from fsl_jax.sharding import gathered
 from fsl_jax.tasks import TASKS, Setup, Task
 from fsl_jax.training.loop import Plan, train
 from fsl_jax.training.metrics import MetricsLog
@@ -44,8 +44,10 @@ class Stage:
         self.name, self.config = name, config[name]
         self.seed = (config.seed, *name.encode())
         self.kind = plugins.find(TASKS, self.config.task, "task")
+        self.options = self.config.method.to_dict()
         self.episode = EpisodeShape(**self.config.get("episode", {}))
-        counts = {key: self.config[key] for key in COUNTS} | {f"episode.{k}": n for k, n in vars(self.episode).items()}
+        counts = {key: self.config[key] for key in COUNTS}
+        counts |= {f"episode.{key}": count for key, count in vars(self.episode).items()}
         for key, count in counts.items():
             if count < 1:
                 raise UserError(f"{name}.{key} must be at least 1, not {count}.")
@@ -56,7 +58,7 @@ class Stage:
 
     def stored_side(self, image_size: int) -> int:
         """Enough pixels that the smallest crop is not enlarged."""
-        crops = (image_size, self.policy.crop_area), self.kind.own_crops(self.config.method, image_size)
+        crops = (image_size, self.policy.crop_area), self.kind.own_crops(self.options, image_size)
         return max(math.ceil(side / math.sqrt(max(0.08, area))) for side, area in crops)
 
     def require_divisible(self, devices: int) -> None:
@@ -68,7 +70,7 @@ class Stage:
             )
 
     def mesh(self, task: Task) -> Mesh:
-        pixels = self.images_per_step * task.encoder.card.image_size**2
+        pixels = self.images_per_step * task.encoder.image_size**2
         parameters = sum(array.size for array in named_arrays(task).values())
         return fitted_mesh(self.images_per_step, PARAMETERS_A_PIXEL * pixels / parameters)
 
@@ -95,17 +97,11 @@ class Stage:
         return jax.random.key(np.random.default_rng([*self.seed, purpose]).integers(2**31))
 
     def task(self, encoder: Encoder, classes: int) -> Task:
-        """The stage's task, around a copy of `encoder` that has the stage's towers."""
+        """The stage's task, around a copy of `encoder`."""
         rngs, config = nnx.Rngs(self.key(0)), self.config
-        support_depths = config.support_depths or (encoder.card.support_depths if self.kind.trains_two_towers else ())
-        if support_depths and not self.kind.trains_two_towers:
-            raise UserError(f"{config.task} trains one tower. Leave {self.name}.support_depths empty.")
-        encoder = with_towers(
-            nnx.clone(encoder), query_depths=config.query_depths, support_depths=support_depths, rngs=rngs
-        )
-        setup = Setup(self.policy, classes, self.episode, config.remat, config.micro_batches)
-
-        return self.kind(encoder, setup, **config.method, rngs=rngs)  # type: ignore[call-arg]
+        depths = tuple(config.query_depths), tuple(config.support_depths)
+        setup = Setup(self.policy, classes, self.episode, config.remat, config.micro_batches, *depths)
+        return self.kind(self.kind.adopt(nnx.clone(encoder), setup, rngs), setup, **self.options, rngs=rngs)
 
     def pictures(self, task: Task, split: Split) -> dict[str, np.ndarray]:
         """The task's own pictures of some training images."""
@@ -113,7 +109,7 @@ class Stage:
         batch = {"images": split.images[split.rows[positions]], "labels": split.labels[positions]}
         # Ordered, because `jit` would sort a plain dictionary by title.
         rows = jax.jit(lambda task, batch, key: OrderedDict(task.pictures(batch, key)))(task, batch, self.key(2))
-        return {title: picture_row(images) for title, images in rows.items()}
+        return {title: picture_row(images) for title, images in gathered(rows).items()}
 
 
 def train_stage(

@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from fsl_jax.data.images import decode
+import numpy as np
+
+from fsl_jax.data.decoding import Decoder
+from fsl_jax.data.records import Record
 from fsl_jax.outputs import OutputKind
 from fsl_jax.report.html import render_page, template_of
 
@@ -19,8 +22,10 @@ def write_contact_sheet(predictions: Iterable[tuple[str, str, float]], output: s
     for path, label, probability in predictions:
         by_label[label].append((probability, Path(path)))
     most = max(1, MOST_TILES // max(1, len(by_label)))
-    groups = (
-        (label, len(found), [(chance, path, decode(path, SIDE)) for chance, path in sorted(found)[:most][::-1]])
-        for label, found in sorted(by_label.items())
-    )
+
+    def tiles(found: list[tuple[float, Path]]) -> list[tuple[float, Path, np.ndarray]]:
+        shown = reversed(sorted(found)[:most])
+        return [(probability, path, Decoder(SIDE).square(Record(path))[0]) for probability, path in shown]
+
+    groups = ((label, len(found), tiles(found)) for label, found in sorted(by_label.items()))
     CONTACT_SHEET.write(output, render_page("contact_sheet", title="Predictions", groups=groups))

@@ -12,7 +12,7 @@ from fsl_jax.errors import UserError, require_format
 from fsl_jax.fewshot.evaluation import RESULTS_FORMAT_VERSION
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE
 from fsl_jax.files import read_arrays, read_json, read_json_lines
-from fsl_jax.models.storage import ENCODER_FILE
+from fsl_jax.models.encoder_file import ENCODER_FILE
 from fsl_jax.outputs import OutputKind
 from fsl_jax.report import plots
 from fsl_jax.report.html import render_page, template_of

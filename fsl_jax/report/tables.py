@@ -1,6 +1,7 @@
 """Results as rows of text, for the terminal and for the HTML report."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 Table = list[list[str]]  # The first row is the header.
@@ -15,15 +16,19 @@ def _accuracy(entry: dict[str, Any]) -> str:
 def accuracy_table(rows: Sequence[dict[str, Any]]) -> Table:
     """A line for each row and head, and a column for each way and shot. A row has a `name` and its `few_shot`."""
     lines: dict[tuple[str, str], dict[str, str]] = {}
+    shot_titles: list[str] = []
     for row in rows:
         for entry in row.get("few_shot", []):
-            cells = lines.setdefault((row["name"], entry["head"] + " (transductive)" * entry["transductive"]), {})
-            cells[f"{entry['way']}-way {entry['shot']}-shot"] = _accuracy(entry)
+            head = entry["head"] + " (transductive)" * entry["transductive"]
+            cells = lines.setdefault((row["name"], head), {})
+            shot_titles.append(f"{entry['way']}-way {entry['shot']}-shot")
+            cells[shot_titles[-1]] = _accuracy(entry)
             cells |= {PROBE_TITLES[name]: _accuracy(probe) for name, probe in row.get("probes", {}).items()}
             if row.get("training_seconds"):
                 cells["training"] = f"{row['training_seconds']:,.0f} s"
-    titles = sorted(dict.fromkeys(title for cells in lines.values() for title in cells), key=lambda t: "shot" not in t)
-    return [["model", "head", *titles], *([*key, *(cells.get(t, "") for t in titles)] for key, cells in lines.items())]
+    titles = list(dict.fromkeys(chain(shot_titles, *lines.values())))
+    body = [[*names, *(cells.get(title, "") for title in titles)] for names, cells in lines.items()]
+    return [["model", "head", *titles], *body]
 
 
 def stage_rows(results: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """What is optimised. Add a class to `TASKS` to make it available to configs."""
 
-from fsl_jax.tasks.base import Setup, Task
+from fsl_jax.tasks.base import Group, Product, Setup, Task
 from fsl_jax.tasks.mask_mixup import MaskMixup
 from fsl_jax.tasks.prototypical import Distil, Prototypical
 from fsl_jax.tasks.ssl import BYOL, BarlowTwins, SimCLR, SimSiam
@@ -17,4 +17,4 @@ TASKS: dict[str, type[Task]] = {
     "mask_mixup": MaskMixup,
 }
 
-__all__ = ["TASKS", "Setup", "Task"]
+__all__ = ["TASKS", "Group", "Product", "Setup", "Task"]

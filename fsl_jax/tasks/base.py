@@ -1,21 +1,22 @@
 """What the training loop needs from a method."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from fsl_jax.arrays import builder, named_arrays
+from fsl_jax.arrays import builder, named_arrays, names_within
 from fsl_jax.augment import Policy, augment
 from fsl_jax.data.feed import Batch
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.errors import UserError
 from fsl_jax.models.encoder import Encoder, Role
 from fsl_jax.models.layers import Training
+from fsl_jax.models.towers import with_towers
 
 Metrics = dict[str, Array]
 
@@ -32,6 +33,27 @@ class Setup:
     episode: EpisodeShape = dataclasses.field(default_factory=EpisodeShape)
     remat: bool = False
     micro_batches: int = 1
+    # Other depths for a ConvNeXt's towers.
+    query_depths: tuple[int, ...] = ()
+    support_depths: tuple[int, ...] = ()
+
+
+class Group(NamedTuple):
+    """A part of a task, whose parameters the optimiser treats alike."""
+
+    name: str  # As `optimizer.constant_for` calls it.
+    part: Any  # A module or a parameter.
+    is_backbone: bool = False  # `optimizer.backbone_scale` applies, and Muon takes its matrices.
+
+
+class Product(NamedTuple):
+    """What a task passes on."""
+
+    encoder: Encoder
+    # The few-shot head that matches its training. None keeps that of the model that it started from.
+    head: str | None = "cosine"
+    # From features to logits over the training classes.
+    classifier: Callable[[Array], Array] | None = None
 
 
 class Task(nnx.Module):
@@ -40,19 +62,24 @@ class Task(nnx.Module):
     # Batches are whole episodes, ordered by episode, class, then supports before queries.
     episodic: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
-    trains_two_towers: ClassVar[bool] = False
 
-    def __init__(self, encoder: Encoder, setup: Setup, *, head: str = "cosine") -> None:
+    def __init__(self, encoder: Encoder, setup: Setup, rngs: nnx.Rngs | None = None) -> None:
         if setup.micro_batches > 1 and named_arrays(encoder, nnx.BatchStat):
             raise UserError(
-                f"{encoder.card.backbone} has batch norm, whose statistics would be taken over each micro-batch, "
-                "so the gradient would not be the whole batch's. Set micro_batches=1 and remat=True, "
+                f"{encoder.architecture.backbone} has batch norm, whose statistics would be taken over each "
+                "micro-batch, so the gradient would not be the whole batch's. Set micro_batches=1 and remat=True, "
                 "or use a ConvNeXt or a ViT."
             )
         self.encoder = encoder
-        self.encoder.card = encoder.card.replace(head=head)
         self.setup = setup
         self.progress = nnx.Variable(jnp.zeros(()))
+
+    @staticmethod
+    def adopt(encoder: Encoder, setup: Setup, rngs: nnx.Rngs) -> Encoder:
+        """The encoder that the task is built around, from the one that it is handed. Of two towers, the query's."""
+        if setup.support_depths:
+            raise UserError("This task trains one tower. Leave its stage's support_depths empty.")
+        return with_towers(encoder, query_depths=setup.query_depths, rngs=rngs)
 
     @staticmethod
     def own_crops(options: Mapping[str, Any], image_size: int) -> tuple[int, float]:
@@ -69,9 +96,22 @@ class Task(nnx.Module):
     def embed(self, images: Array, role: Role = "query") -> Array:
         return self.encoder.embed(images, role)
 
-    def is_trained(self, parameter: str) -> bool:
-        """Whether the optimiser updates the parameter of this dotted name."""
-        return True
+    def product(self) -> Product:
+        return Product(self.encoder)
+
+    def groups(self) -> list[Group]:
+        """What is trained; a parameter in no group is not. By default each attribute is a group."""
+        return [Group(name, part, is_backbone=part is self.encoder) for name, part in vars(self).items()]
+
+    def groups_by_parameter(self) -> dict[str, Group]:
+        """By dotted name, and without the parts themselves, which would keep their arrays alive."""
+        groups = self.groups()
+        found = names_within(self, [group.part for group in groups], nnx.Param)
+        return {name: group._replace(part=None) for group, names in zip(groups, found, strict=True) for name in names}
+
+    def split_axes(self, devices: int) -> dict[str, int]:
+        """The arrays to split among the devices, each by its dotted name with the axis. The rest are replicated."""
+        return {}
 
     def warning(self, logged: Mapping[str, float]) -> str | None:
         """What the user should be told about a line of logged metrics, if anything."""
@@ -92,7 +132,7 @@ class Task(nnx.Module):
         return Training(key, self.progress[...], self.setup.remat)
 
     def views(self, key: PRNGKeyArray, images: Array, count: int = 1) -> Float[Array, "b h w 3"]:
-        return augment(key, images, self.setup.policy, self.encoder.card.image_size, count)
+        return augment(key, images, self.setup.policy, self.encoder.image_size, count)
 
     def encode(
         self, pixels: Float[Array, "b h w 3"], key: PRNGKeyArray, role: Role = "query", encoder: Encoder | None = None

@@ -12,7 +12,7 @@ from fsl_jax.arrays import named_arrays
 from fsl_jax.data.feed import Batch
 from fsl_jax.models.encoder import Encoder
 from fsl_jax.models.projector import Projector
-from fsl_jax.tasks.base import Metrics, Setup, Task
+from fsl_jax.tasks.base import Group, Metrics, Setup, Task
 from fsl_jax.vectors import spread
 
 
@@ -123,8 +123,9 @@ class BYOL(Predictive):
         self.target_encoder, self.target_projector = nnx.clone(self.encoder), nnx.clone(self.projector)
         self.target_decay = target_decay
 
-    def is_trained(self, parameter: str) -> bool:
-        return not parameter.startswith("target_")
+    def groups(self) -> list[Group]:
+        encoder = Group("encoder", self.encoder, is_backbone=True)
+        return [encoder, Group("projector", self.projector), Group("predictor", self.predictor)]
 
     def compare(self, projections: Array, views: Array, key: PRNGKeyArray) -> Array:
         targets = self.target_projector(self.encode(views, key, encoder=self.target_encoder), self.training(key))

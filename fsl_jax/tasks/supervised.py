@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from fsl_jax.data.feed import Batch
 from fsl_jax.models.encoder import Encoder
 from fsl_jax.models.layers import Dense
-from fsl_jax.tasks.base import Metrics, Setup, Task
+from fsl_jax.tasks.base import Metrics, Product, Setup, Task
 
 
 def cross_entropy(
@@ -22,6 +22,9 @@ class Supervised(Task):
     def __init__(self, encoder: Encoder, setup: Setup, *, rngs: nnx.Rngs) -> None:
         super().__init__(encoder, setup)
         self.classifier = Dense(encoder.feature_count, setup.classes, rngs=rngs)
+
+    def product(self) -> Product:
+        return Product(self.encoder, classifier=self.classifier)
 
     def loss(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
         view_key, pass_key = jax.random.split(key)

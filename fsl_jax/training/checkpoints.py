@@ -9,11 +9,13 @@ from typing import Any, Self
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import Mesh
 
 from fsl_jax.errors import out_of_space_in
-from fsl_jax.sharding import replicated
-from fsl_jax.training.step import State
+from fsl_jax.tasks import Task
+from fsl_jax.training.state import State
+from fsl_jax.training.step import Program
+
+MUON = "optimizer.1.inner_states.muon.inner_state.0."
 
 
 def _by_name(state: State) -> dict[str, Any]:
@@ -70,11 +72,30 @@ class Checkpoints:
             if later > step:
                 self._manager.delete(later)
 
-    def restore(self, like: State, mesh: Mesh) -> State:
-        """The latest state, on `mesh`, however many devices saved it."""
-        targets = {name: shape.update(sharding=replicated(mesh)) for name, shape in _by_name(like).items()}
-        restored = self._manager.restore(self.latest_step(), args=ocp.args.StandardRestore(targets))
-        return jax.tree.unflatten(jax.tree.structure(like), [restored[name] for name in targets])
+    def restore(self, program: Program, task: Task) -> State:
+        """The latest state, placed as the program lays it out, however many devices saved it."""
+        targets = _by_name(program.layout)
+        if any(name.startswith(MUON) for name in targets) and f"{MUON}count" not in self._stored_names():
+            restored = self._from_traced_muon(program, task)
+        else:
+            restored = self._read(targets)
+        return jax.tree.unflatten(jax.tree.structure(program.layout), [restored[name] for name in targets])
+
+    def _read(self, targets: dict[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
+        return self._manager.restore(self.latest_step(), args=ocp.args.StandardRestore(targets))
+
+    def _stored_names(self) -> set[str]:
+        path = self._folder / str(self.latest_step()) / "default"
+        return set(ocp.StandardCheckpointHandler().metadata(path).tree)
+
+    def _from_traced_muon(self, program: Program, task: Task) -> dict[str, jax.Array]:
+        """Runs of format version 2 keep of Muon only a decaying sum of the gradients, where optax keeps their mean."""
+        targets, fresh = _by_name(program.layout), _by_name(program.initial_state(task, jax.random.key(0)))
+        sums = {name.replace(f"{MUON}mu.", f"{MUON}trace."): name for name in targets if name.startswith(f"{MUON}mu.")}
+        unchanged = {name: target for name, target in targets.items() if not name.startswith(MUON)}
+        stored = self._read(unchanged | {old: targets[new] for old, new in sums.items()})
+        means = {new: (1 - program.optimizer.momentum) * stored[old] for old, new in sums.items()}
+        return fresh | stored | means | {f"{MUON}count": stored["step"] - stored["skipped"]}
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -13,7 +13,6 @@ from etils import epath
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
-from fsl_jax.arrays import builder
 from fsl_jax.console import note, progress_bar, stderr
 from fsl_jax.data.feed import Batch
 from fsl_jax.errors import Interrupted, NotFinite, UserError
@@ -23,7 +22,7 @@ from fsl_jax.training.health import Watch, largest_parameter
 from fsl_jax.training.interruption import stop_flags
 from fsl_jax.training.metrics import MetricsLog
 from fsl_jax.training.optimizers import Optimizer
-from fsl_jax.training.step import initial_state, make_step, state_shapes
+from fsl_jax.training.step import Program
 
 MOST_SKIPPED_IN_A_ROW = 10
 # The host looks at a step's outcome only when this many later ones are queued, so the devices never wait for it.
@@ -73,16 +72,15 @@ def train(
     log: MetricsLog,
 ) -> Task:
     """Train from the latest checkpoint in `folder`, or from `task` as it is. Returns the task after the last step."""
-    transformation, build = optimizer.build(plan.steps), builder(task)
-    take_step, rate = make_step(task, transformation, plan.steps, mesh), jax.jit(optimizer.schedule(plan.steps))
+    program, rate = Program(task, optimizer, plan.steps, mesh), jax.jit(optimizer.schedule(plan.steps))
     with stop_flags(mesh) as stop, Checkpoints(folder) as checkpoints, ExitStack() as stack:
         first = checkpoints.latest_step()
         log.resume_after(first)
         if first:
             note(f"Resuming {log.stage} from step {first:,}")
-            state = checkpoints.restore(state_shapes(task, transformation), mesh)
+            state = checkpoints.restore(program, task)
         else:
-            state = initial_state(task, transformation, key, mesh)
+            state = program.initial_state(task, key)
             if validate_first and (line := validate(task, 0)):
                 _report(log, task, 0, plan, line)
         watch = Watch(folder, checkpoints.steps())
@@ -99,7 +97,7 @@ def train(
             asked = time.perf_counter()
             batch = next(batches)
             window.waited += time.perf_counter() - asked
-            state, metrics, halt = take_step(state, batch, stop())
+            state, metrics, halt = program.step(state, batch, stop())
             watch.observe(metrics["loss"])
             window.metrics.append(metrics)
             window.images += len(batch["images"])
@@ -121,7 +119,7 @@ def train(
             if logging := validating or plan.is_due(step, plan.log_every):
                 line = window.summary() | {"learning_rate": float(rate(step - 1)), "skipped": int(state.skipped)}
                 bar.update(job, status=f"loss {line['loss']:.4g}, {line['images_per_second']:,.0f} images/s")
-                line |= validate(build(state.params | state.buffers), step) if validating else {}
+                line |= validate(program.task_at(state), step) if validating else {}
                 _report(log, task, step, plan, line)
             # After the log, so that a checkpoint never has lines missing before it.
             if saving:
@@ -134,14 +132,14 @@ def train(
                 )
             window = Window() if logging else window
             bar.advance(job)
-    return build(state.params | state.buffers)
+    return program.task_at(state)
 
 
 def restored(task: Task, optimizer: Optimizer, steps: int, mesh: Mesh, folder: epath.Path) -> Task:
     """The task as `train` returned it, from the last checkpoint in `folder`."""
+    program = Program(task, optimizer, steps, mesh)
     with Checkpoints(folder) as checkpoints:
-        state = checkpoints.restore(state_shapes(task, optimizer.build(steps)), mesh)
-    return builder(task)(state.params | state.buffers)
+        return program.task_at(checkpoints.restore(program, task))
 
 
 @contextmanager

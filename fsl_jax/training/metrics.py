@@ -34,7 +34,9 @@ class MetricsLog:
         """Forget what was logged after the checkpoint at `step`, since it is about to be logged again."""
         if jax.process_index() > 0:
             return
-        last = self._offset + step or -1  # With no checkpoint at all, even the line for step 0 comes again.
+        last = self._offset + step
+        if last == 0:  # With no checkpoint at all, even the line for step 0 comes again.
+            last = -1
         kept = [line for line in read_json_lines(self._path) if line["step"] <= last]
         write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in kept).encode())
         (self._run / "tensorboard").mkdir(exist_ok=True)

@@ -1,14 +1,18 @@
 """Optimisers and learning-rate schedules, assembled from optax."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from fsl_jax.arrays import Arrays
 from fsl_jax.errors import UserError, look_up
+from fsl_jax.tasks import Group
+
+# By the dotted name of each parameter.
+type Groups = Mapping[str, Group]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Optimizer:
     milestones: Sequence[tuple[float, float]] = ()
     backbone_scale: float = 1.0  # Factors on the rate, for the encoder and for one-dimensional parameters.
     vector_scale: float = 1.0
-    constant_for: Sequence[str] = ()  # Parts of the task, such as `predictor`, whose rate does not decay.
+    constant_for: Sequence[str] = ()  # Groups of the task, such as `predictor`, whose rate does not decay.
 
     def __post_init__(self) -> None:
         look_up(DIRECTIONS, self.name, "optimizer")
@@ -32,35 +36,33 @@ class Optimizer:
             raise UserError("optimizer.learning_rate must be positive, and optimizer.warmup a share from 0 to below 1.")
 
     def schedule(self, steps: int) -> optax.Schedule:
-        warmup = int(self.warmup * steps)
-        decay = optax.cosine_decay_schedule(1.0, steps - warmup, alpha=1e-3)
+        peak, warmup = self.learning_rate, int(self.warmup * steps)
+        first = peak / (warmup + 1)
+        if not self.milestones:
+            return optax.warmup_cosine_decay_schedule(first, peak, warmup, steps, end_value=1e-3 * peak)
+        shares, factors = zip(*self.milestones, strict=True)
+        rise = optax.linear_schedule(first, peak, warmup)
+        levels = optax.join_schedules(
+            [optax.constant_schedule(factor) for factor in (1.0, *factors)], [round(share * steps) for share in shares]
+        )
+        return lambda step: rise(step) * levels(step)
 
-        def rate(step: jnp.ndarray) -> jnp.ndarray:
-            factor = 1.0 if self.milestones else decay(jnp.maximum(step - warmup, 0))
-            for share, later_factor in self.milestones:
-                factor = jnp.where(step >= round(share * steps), later_factor, factor)
-            return self.learning_rate * factor * jnp.minimum((step + 1) / (warmup + 1), 1)
-
-        return rate  # type: ignore[return-value]
-
-    def build(self, steps: int) -> optax.GradientTransformationExtraArgs:
+    def build(self, steps: int, groups: Groups) -> optax.GradientTransformationExtraArgs:
         """A transformation whose `update` takes the run's `step`, which counts skipped updates too."""
         schedule = self.schedule(steps)
 
-        def descend(updates: Arrays, state: optax.OptState, params: Arrays, *, step: jnp.ndarray) -> tuple:
-            scheduled = schedule(step)
-            scaled = {}
-            for name, update in updates.items():
-                part = name.split(".")[0]
-                scale = (self.backbone_scale if part == "encoder" else 1) * (
-                    1 if update.ndim > 1 else self.vector_scale
-                )
-                scaled[name] = -scale * (self.learning_rate if part in self.constant_for else scheduled) * update
-            return scaled, state
+        def descend(updates: Any, state: optax.OptState, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+            scheduled = schedule(extra["step"])
+            rates = {name: self._rate(groups[name], update.ndim, scheduled) for name, update in updates.items()}
+            return {name: -rates[name] * update for name, update in updates.items()}, state
 
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        rates = optax.GradientTransformationExtraArgs(optax.init_empty_state, descend)  # type: ignore[arg-type]
-        return optax.chain(clip, *DIRECTIONS[self.name](self), rates)
+        rates = optax.GradientTransformationExtraArgs(optax.init_empty_state, descend)
+        return optax.chain(clip, *DIRECTIONS[self.name](self, groups), rates)
+
+    def _rate(self, group: Group, dimensions: int, scheduled: Any) -> Any:
+        scale = (self.backbone_scale if group.is_backbone else 1) * (1 if dimensions > 1 else self.vector_scale)
+        return scale * (self.learning_rate if group.name in self.constant_for else scheduled)
 
 
 def _matrices(params: Arrays) -> dict[str, bool]:
@@ -71,39 +73,34 @@ def _decay(settings: Optimizer) -> optax.GradientTransformation:
     return optax.add_decayed_weights(settings.weight_decay, _matrices)
 
 
-def _orthogonalised(updates: Arrays, _: Arrays | None) -> Arrays:
-    """Each update as the nearest orthogonal matrix, at the size that Adam's usually have (Liu et al. 2025)."""
-    muon = optax.contrib.scale_by_muon(
-        beta=0.0, nesterov=False, weight_dimension_numbers=optax.contrib.MuonDimensionNumbers()
-    )
-
-    def orthogonalised(update: jax.Array) -> jax.Array:
-        matrix = update.reshape(-1, update.shape[-1])
-        # The state is made afresh, because it holds constants and a run's optimiser state starts from zeros.
-        return 0.2 * max(matrix.shape) ** 0.5 * muon.update(matrix, muon.init(matrix))[0].reshape(update.shape)
-
-    return jax.tree.map(orthogonalised, updates)
+def _as_matrices(updates: Any) -> Any:
+    """A kernel's last axis is its outputs, and all the others are its inputs."""
+    return jax.tree.map(lambda update: optax.contrib.MuonDimensionNumbers(tuple(range(update.ndim - 1)), -1), updates)
 
 
-def _muon(settings: Optimizer) -> optax.GradientTransformation:
-    """Muon (Jordan et al. 2024) for the encoder's matrices, and Adam for all else."""
-    return optax.partition(
-        {
-            "muon": optax.chain(optax.trace(settings.momentum, nesterov=True), optax.stateless(_orthogonalised)),
-            "adam": optax.scale_by_adam(b1=settings.momentum),
-        },
-        lambda params: {
-            name: "muon" if name.startswith("encoder.") and param.ndim > 1 else "adam" for name, param in params.items()
-        },
-    )
+def _at_adams_size(update: jax.Array, _: object) -> jax.Array:
+    """Of an orthogonal matrix (Liu et al. 2025)."""
+    outputs = update.shape[-1]
+    return 0.2 * max(update.size // outputs, outputs) ** 0.5 * update
 
 
-DIRECTIONS: dict[str, Callable[[Optimizer], list[optax.GradientTransformation]]] = {
-    "adamw": lambda settings: [optax.scale_by_adam(b1=settings.momentum), _decay(settings)],
-    "muon": lambda settings: [_muon(settings), _decay(settings)],
-    "sgd": lambda settings: [_decay(settings), optax.trace(settings.momentum, settings.nesterov)],
+def _muon(settings: Optimizer, groups: Groups) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024) for the backbone's matrices, and Adam for all else."""
+
+    def kinds(params: Any) -> dict[str, str]:
+        return {name: "muon" if groups[name].is_backbone and params[name].ndim > 1 else "adam" for name in params}
+
+    orthogonal = optax.contrib.scale_by_muon(beta=settings.momentum, weight_dimension_numbers=_as_matrices)
+    muon = optax.chain(orthogonal, optax.stateless_with_tree_map(_at_adams_size))
+    return optax.partition({"muon": muon, "adam": optax.scale_by_adam(b1=settings.momentum)}, kinds)
+
+
+DIRECTIONS: dict[str, Callable[[Optimizer, Groups], list[optax.GradientTransformation]]] = {
+    "adamw": lambda settings, _: [optax.scale_by_adam(b1=settings.momentum), _decay(settings)],
+    "muon": lambda settings, groups: [_muon(settings, groups), _decay(settings)],
+    "sgd": lambda settings, _: [_decay(settings), optax.trace(settings.momentum, settings.nesterov)],
     # Layer-wise adaptive rate scaling. `optax.lars` applies the rate before the momentum; the SSL papers, after.
-    "lars": lambda settings: [
+    "lars": lambda settings, _: [
         _decay(settings),
         optax.masked(optax.scale_by_trust_ratio(trust_coefficient=0.001), _matrices),
         optax.trace(settings.momentum, settings.nesterov),

@@ -33,7 +33,7 @@ def find_source(location: str, *, boxes: bool = False) -> Source:
             "Name the folder that holds it" if path.is_file() else "Give a folder with a subfolder of images a class"
         )
         raise UserError(f"{location} holds no images in a known form. {advice}; docs/datasets.md lists the forms.")
-    if boxes and "bounding boxes" not in source.form:
+    if boxes and not source.cropped_to_boxes:
         raise UserError(f"Cropping to boxes needs CUB's own folder with bounding_boxes.txt, which {location} is not.")
     return source
 
@@ -44,5 +44,6 @@ def _read_folder(folder: Path, boxes: bool) -> Source | None:
     # A download usually unpacks into one wrapper folder, perhaps with a note beside it.
     entries = [entry for entry in folder.iterdir() if not is_hidden(entry.name) and entry.suffix not in (".txt", ".md")]
     if len(entries) == 1 and entries[0].is_dir():
-        return _read_folder(entries[0], boxes)
+        inner = _read_folder(entries[0], boxes)
+        return inner and inner._replace(wrappers=(entries[0].name, *inner.wrappers))
     return read_folders(folder)

@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import filelock
 
@@ -45,8 +46,9 @@ def unpacked(archive: Path) -> Path:
                 with tarfile.open(archive) as tar:
                     tar.extractall(partial, filter="data")
                     # A whole archive ends in a block of zeros. Without this check, one cut between files would pass.
-                    tar.fileobj.seek(tar.offset)  # type: ignore[union-attr]
-                    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # type: ignore[union-attr]
+                    stream = cast(BinaryIO, tar.fileobj)
+                    stream.seek(tar.offset)
+                    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                         raise EOFError("its end is missing")
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError) as error:
             shutil.rmtree(partial, ignore_errors=True)

@@ -23,4 +23,4 @@ def read_cub(folder: Path, boxes: bool) -> Source | None:
             yield Record(file, file.parent.name, box=(left, top, left + width, top + height) if boxes else None)
 
     form = "CUB's folders" + ", cropped to the bounding boxes" * boxes
-    return Source(form, [*map(str, (listing, box_listing, *files.values()))], records)
+    return Source(form, [*map(str, (listing, box_listing, *files.values()))], records, cropped_to_boxes=boxes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from fsl_jax.data.images import walk_files
+from fsl_jax.data.images import is_hidden, walk_files
 from fsl_jax.data.records import Record, Source, split_called
 from fsl_jax.errors import UserError
 
@@ -46,4 +46,15 @@ def read_folders(root: Path) -> Source | None:
     def records() -> Iterator[Record]:
         return (Record(file, *places[os.path.dirname(file)]) for file in files())
 
-    return Source(f"the image folders under {root}", files(), records, frozenset(label for label, _ in places.values()))
+    classes = frozenset(label for label, _ in places.values())
+    top = Path(os.path.commonpath(places))
+    used = {part for folder in places for part in Path(folder).relative_to(root).parts[:1]} | set(SPARE)
+    empty = [entry for entry in sorted(root.iterdir()) if entry.is_dir() and not is_hidden(entry.name)]
+    return Source(
+        f"the image folders under {root}",
+        files(),
+        records,
+        classes,
+        wrappers=top.relative_to(root).parts,
+        empty_folders=tuple(str(entry) for entry in empty if entry.name not in used and top == root),
+    )

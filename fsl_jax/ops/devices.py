@@ -1,0 +1,39 @@
+"""How work is sized for the backend at hand: its precision, its batches, and how many of its devices to use."""
+
+import jax
+from jax.sharding import Mesh
+
+from fsl_jax.errors import look_up
+from fsl_jax.sharding import data_mesh
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compute_dtype(precision: str = "auto") -> str:
+    automatic = "float32" if _on_cpu() else "bfloat16"
+    return look_up({"auto": automatic, "float32": "float32", "bfloat16": "bfloat16"}, precision, "precision")
+
+
+def pixels_at_once(on_cpu: int) -> int:
+    """For embedding, on each device. A CPU is quickest while a layer's activations fit its cache."""
+    return on_cpu if _on_cpu() else 2**23
+
+
+def episode_values_at_once() -> int:
+    """The features gathered for a batch of episodes should fit a CPU's cache. An accelerator wants far more."""
+    return 2**20 if _on_cpu() else 2**27
+
+
+def devices_are_cores() -> bool:
+    """Whether the devices share one process's CPU, so that any one of them could use all of it."""
+    return _on_cpu() and jax.process_count() == 1
+
+
+def fitted_mesh(rows: int, most_cores: float) -> Mesh:
+    """Every device. Of a CPU's, the most that divide `rows`, up to `most_cores`."""
+    if not devices_are_cores():
+        return data_mesh()
+    counts = range(1, int(min(jax.device_count(), max(1, most_cores))) + 1)
+    return data_mesh(jax.devices()[: max(count for count in counts if rows % count == 0)])
