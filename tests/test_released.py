@@ -3,14 +3,28 @@
 import csv
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from fsl_jax import FewShotClassifier
-from tests.support import ACCENTED, RELEASED, flags, metrics_of, results_of, tiny, write_class_folders
+from fsl_jax import FewShotClassifier, load_encoder
+from fsl_jax.models.description import Provenance
+from fsl_jax.models.encoder_file import read_model
+from tests.support import (
+    ACCENTED,
+    RELEASED,
+    flags,
+    metrics_of,
+    relative_error,
+    results_of,
+    tiny,
+    write_class_folders,
+    write_photos,
+)
 
+COMMITS = ["7dcf68b", "34f425d"]
 EPISODES = dict(train__episode__way=4, train__episode__shot=1, train__episode__queries=1, train__steps=2)
 SIZES = dict(model__options__widths=(4, 4), eval__queries=2, eval__episodes=10, validation__episodes=10)
 TRAIN = "train", "--config=protonet_cifar_fs", "--workdir=run", *tiny("accented", **EPISODES, **SIZES)
@@ -22,7 +36,7 @@ def in_own_folder(tmp_path, monkeypatch):
     write_class_folders(Path("accented"), ACCENTED, 4)
 
 
-@pytest.mark.parametrize("commit", ["7dcf68b", "34f425d"])
+@pytest.mark.parametrize("commit", COMMITS)
 def test_a_run_on_decomposed_names_is_found_finished_and_continues_on_its_own_split(commit, cli):
     stored = RELEASED / f"run_{commit}"
     run = shutil.copytree(stored, Path("run"))
@@ -45,19 +59,55 @@ def test_a_run_whose_steps_were_raised_does_not_serve_its_earlier_weights(cli):
     assert "has not finished" in cli("evaluate", "--model", run, "--data", "accented", status=1)
 
 
-def test_a_classifier_gives_its_answers_and_loses_its_twins_when_extended(cli):
-    saved = RELEASED / "classifier_34f425d.safetensors"
-    write_class_folders(Path("new"), 3, 1, first=10)
-    found, expected = (
-        list(csv.DictReader(io.StringIO(text)))
-        for text in (
-            cli("predict", "--classifier", saved, "new", "--top-k=3"),
-            (RELEASED / "answers_34f425d.csv").read_text(),
-        )
-    )
+def assert_same_answers(printed, stored):
+    found, expected = (list(csv.DictReader(io.StringIO(text))) for text in (printed, (RELEASED / stored).read_text()))
     for row, wanted in zip(found, expected, strict=True):
         assert row["label"] == wanted["label"]
         assert float(row["probability"]) == pytest.approx(float(wanted["probability"]), abs=2e-4)
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+def test_a_vit_classifier_gives_its_answers_on_jpegs_even_when_saved_again(commit, cli):
+    stored, new = RELEASED / f"vit_{commit}.safetensors", write_photos(Path("new"), 3, 1, first=10)
+    cli("fit", "--classifier", stored, "--support", write_photos(Path("photos"), 3, 3), "--output=again")
+    for saved in (stored, "again"):
+        assert_same_answers(cli("predict", "--classifier", saved, new, "--top-k=3"), f"vit_answers_{commit}.csv")
+    assert load_encoder(stored).provenance == Provenance(("ImageNet-22k", "ImageNet-1k"), saw_imagenet=True)
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+def test_a_store_whose_source_is_gone_and_a_runs_model_give_their_record(commit, cli, monkeypatch):
+    monkeypatch.setenv("FSL_JAX_CACHE", str(shutil.copytree(RELEASED / f"cache_{commit}", Path("cache").resolve())))
+    episodes = "--split=all", "--shot=1", "--queries=2", "--episodes=50"
+    found = json.loads(cli("evaluate", "--model", RELEASED / f"run_{commit}", "--data=fc100", *episodes, "--json"))
+    expected = json.loads((RELEASED / f"evaluation_{commit}.json").read_text())
+    assert found | {"versions": None, "hardware": None} == expected | {"versions": None, "hardware": None}
+
+
+def test_a_muon_run_continues_with_its_momentum(cli):
+    run = shutil.copytree(RELEASED / "muon_34f425d", Path("run"))
+    cli(*TRAIN, *flags(train__optimizer__name="muon", train__keep="last", train__steps=32))
+    files = RELEASED / "muon_34f425d/encoder.safetensors", RELEASED / "muon_continued_34f425d.safetensors"
+    before, expected, found = (
+        read_model(file).weights["query.blocks.1.conv.kernel"] for file in (*files, run / "encoder.safetensors")
+    )
+    assert relative_error(found - before, expected - before) < 0.05
+
+
+def test_the_python_examples_run_unchanged():
+    shutil.copytree(RELEASED / "run_34f425d", "facebook/dinov2-small")  # A local folder stands in for the hub.
+    for name, classes in (("my_classes", ["fox", "wolf"]), ("more_classes", ["owl"]), ("new_photos", 2)):
+        write_class_folders(Path(name), classes, 2, first=len(name))
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (RELEASED / "python-api_34f425d.txt").read_text(), re.DOTALL):
+        exec(block, names)
+    assert names["probabilities"].shape == (4, 3) and names["logits"].shape == (2, 2)
+
+
+def test_a_classifier_gives_its_answers_and_loses_its_twins_when_extended(cli):
+    saved = RELEASED / "classifier_34f425d.safetensors"
+    write_class_folders(Path("new"), 3, 1, first=10)
+    assert_same_answers(cli("predict", "--classifier", saved, "new", "--top-k=3"), "answers_34f425d.csv")
 
     examples = write_class_folders(Path("examples"), ["fox", "owl", "wolf"], 3)
     assert len(FewShotClassifier.load(saved).leave_one_out()) == 18
