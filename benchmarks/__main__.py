@@ -5,7 +5,7 @@ import fnmatch
 
 import jax
 
-from benchmarks.compare import print_comparisons
+from benchmarks.compare import HEADER, print_comparison, table_head
 from benchmarks.rows import ROWS
 
 
@@ -27,7 +27,10 @@ def main() -> None:
     if not rows:
         parser.error("no row has such a name")
     jax.config.update("jax_platforms", "cpu")  # This process only works out settings.
-    print_comparisons(rows, dict(pair.split("=", 1) for pair in arguments.set), arguments.rounds, arguments.compile)
+    changes = dict(pair.split("=", 1) for pair in arguments.set)
+    print(table_head(HEADER))
+    for name, row in rows.items():
+        print_comparison(name, row, changes, arguments.rounds, arguments.compile)
 
 
 if __name__ == "__main__":

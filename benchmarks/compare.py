@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack
 from statistics import median
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from benchmarks.rows import Row
 from benchmarks.settings import resolved
 from fsl_jax.cli.process import TUNED_ENVIRONMENT
+from fsl_jax.cores import usable_cores
 
 HEADER = ("row", "peer", "ours /s", "peer /s", "ratio (range)", "first call, s", "peak MB")
 
@@ -51,7 +52,7 @@ def _best_workers(row: Row, settings: dict[str, Any]) -> str:
         with ExitStack() as stack:
             return Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers).measure("round")["rate"]
 
-    cores = os.cpu_count() or 1
+    cores = usable_cores()
     # A loader in the training process can only win where workers would take the cores that train.
     return max(map(str, (0, cores)), key=rate) if cores <= 4 else str(cores)
 
@@ -81,10 +82,12 @@ def _compare(row: Row, settings: dict[str, Any], rounds: int, try_compiled: bool
     ]
 
 
-def print_comparisons(rows: Mapping[str, Row], changes: dict[str, Any], rounds: int, try_compiled: bool) -> None:
-    print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
-    for name, row in rows.items():
-        try:
-            print(f"| {name} | {' | '.join(_compare(row, resolved(row, changes), rounds, try_compiled))} |", flush=True)
-        except RuntimeError as error:  # One peer that is not installed should not cost the other rows.
-            print(f"| {name} | not measured: {error} |", flush=True)
+def table_head(titles: Sequence[str]) -> str:
+    return f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|"
+
+
+def print_comparison(name: str, row: Row, changes: dict[str, Any], rounds: int, try_compiled: bool) -> None:
+    try:
+        print(f"| {name} | {' | '.join(_compare(row, resolved(row, changes), rounds, try_compiled))} |", flush=True)
+    except RuntimeError as error:  # One peer that is not installed should not cost the other rows.
+        print(f"| {name} | not measured: {error} |", flush=True)

@@ -1,6 +1,7 @@
 """fsl_jax's side of each row, through the code that its commands run."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -35,14 +36,17 @@ def training(recipe: Recipe, whole_loop: bool, steps: int) -> Job:
     mesh = stage.mesh(task)
     program = Program(task, stage.optimizer, stage.plan.steps, mesh)
     state = program.initial_state(task, stage.key(1))
-    feed: Iterator[Any] = batches(split, stage.sampler(split), range(10**9), mesh)
+    at_once = math.gcd(steps, stage.steps_at_once(task, split, mesh, "auto")) if whole_loop else 1
+    spans = [range(start, start + at_once) for start in range(0, 10**5, at_once)]
+    take = program.step if at_once == 1 else program.several_steps
+    feed: Iterator[Any] = batches(split, stage.sampler(split), spans, mesh)
     feed = feed if whole_loop else itertools.repeat(next(feed))
     stop = jax.device_put(np.zeros(mesh.size, np.int32), by_rows(mesh))
 
     def job() -> int:
         nonlocal state
-        for batch in itertools.islice(feed, steps):
-            state = program.step(state, batch, stop)[0]
+        for batch in itertools.islice(feed, steps // at_once):
+            state = take(state, batch, stop)[0]
         jax.block_until_ready(state)
         return steps * stage.images_per_step
 

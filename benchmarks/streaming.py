@@ -22,7 +22,8 @@ def main() -> None:
     print(f"Opened {len(split.images):,} images in {time.perf_counter() - began:.1f} s")
     for reading in ("first", "second"):  # The second finds the same rows in the page cache.
         began = time.perf_counter()
-        for batch in batches(split, shuffled_sampler(len(split), BATCH, (0,)), range(STEPS), data_mesh(), "stream"):
+        spans = [range(step, step + 1) for step in range(STEPS)]
+        for batch in batches(split, shuffled_sampler(len(split), BATCH, (0,)), spans, data_mesh(), "stream"):
             jax.block_until_ready(batch)
         print(f"{reading} reading: {BATCH * STEPS / (time.perf_counter() - began):,.0f} images a second")
     print(*(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("RssAnon")))

@@ -3,18 +3,19 @@
 It stands apart from `peers`, whose imports would slow its start.
 """
 
-import os
 import sys
 
 import timm
 import torch
 from torchvision import datasets, transforms
 
+from fsl_jax.cores import usable_cores
+
 
 def embedded(model: torch.nn.Module, folder: str, size: int) -> tuple[torch.Tensor, datasets.ImageFolder]:
     square = transforms.Compose([transforms.Resize(size), transforms.CenterCrop(size), transforms.ToTensor()])
     photos = datasets.ImageFolder(folder, square)
-    loader = torch.utils.data.DataLoader(photos, 32, num_workers=os.cpu_count() or 1)
+    loader = torch.utils.data.DataLoader(photos, 32, num_workers=usable_cores())
     features = torch.cat([model(pixels.to(memory_format=torch.channels_last)) for pixels, _ in loader])
     return torch.nn.functional.normalize(features), photos
 

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,10 @@ from typing import Any
 import numpy as np
 import platformdirs
 from etils import epath
+
+from fsl_jax.errors import needs_extra
+
+SECONDS_BETWEEN_UPLOADS = 30
 
 
 def cache_folder() -> Path:
@@ -43,7 +48,14 @@ def real_path(path: epath.PathLike) -> Path:
 
 def folder_path(path: epath.PathLike) -> epath.Path:
     """A folder that the user named, here or in a bucket."""
-    return epath.Path(path if is_remote(path) else real_path(path))
+    if not is_remote(path):
+        return epath.Path(real_path(path))
+    with needs_extra("buckets", "A folder in a bucket"):
+        import fsspec
+        import gcsfs  # noqa: F401
+    # A remembered listing would hide what other hosts and TensorStore have written since.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return epath.Path(path)
 
 
 @contextmanager
@@ -85,9 +97,27 @@ def _copy_access(source: Path, target: Path) -> None:
     shutil.copymode(source, target)
 
 
-def append(path: epath.Path, content: bytes) -> None:
-    with naming_failures(path), path.open("ab") as file:
-        file.write(content)
+class GrowingFile:
+    """A log. An object in a bucket cannot be appended to, so there the whole is uploaded again from time to time."""
+
+    def __init__(self, path: epath.Path, content: bytes) -> None:
+        write_atomically(path, content)
+        self._path, self._content = path, bytearray(content if is_remote(path) else b"")
+        self._uploaded_size, self._uploaded_at = len(self._content), time.monotonic()
+
+    def append(self, content: bytes) -> None:
+        if not is_remote(self._path):
+            with naming_failures(self._path), self._path.open("ab") as file:
+                file.write(content)
+            return
+        self._content += content
+        if time.monotonic() - self._uploaded_at > SECONDS_BETWEEN_UPLOADS:
+            self.flush()
+
+    def flush(self) -> None:
+        if len(self._content) > self._uploaded_size:
+            write_atomically(self._path, bytes(self._content))
+            self._uploaded_size, self._uploaded_at = len(self._content), time.monotonic()
 
 
 def write_json(path: epath.PathLike, value: Any) -> None:

@@ -20,20 +20,37 @@ def replicated(mesh: Mesh | AbstractMesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def by_rows(mesh: Mesh | AbstractMesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec(AXIS))
+def by_rows(mesh: Mesh | AbstractMesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
+
+
+def devices_in_step() -> int:
+    """How many the step that is being traced runs on. Elsewhere, one."""
+    return jax.sharding.get_abstract_mesh().shape.get(AXIS, 1)
+
+
+def _asked(array: jax.Array, *axes: str | None) -> jax.Array:
+    """Inside a step, ask for a placement. Elsewhere, do nothing."""
+    if AXIS not in jax.sharding.get_abstract_mesh().axis_names:
+        return array
+    return jax.lax.with_sharding_constraint(array, PartitionSpec(*axes))
 
 
 def spread_rows(array: jax.Array) -> jax.Array:
-    """Inside a step, ask for the leading axis to be split over the devices. Elsewhere, do nothing."""
-    if AXIS not in jax.sharding.get_abstract_mesh().axis_names:
-        return array
-    return jax.lax.with_sharding_constraint(array, PartitionSpec(AXIS))
+    return _asked(array, AXIS)
+
+
+def spread_along(array: jax.Array, axis: int) -> jax.Array:
+    return _asked(array, *[None] * axis, AXIS)
+
+
+def everywhere(array: jax.Array) -> jax.Array:
+    return _asked(array)
 
 
 def on_own_rows(function: Callable[..., jax.Array], rows: jax.Array, *shared: jax.Array) -> jax.Array:
     """`function(rows, *shared)`, with each device running it on its own rows, so that it may loop over them."""
-    devices = jax.sharding.get_abstract_mesh().shape.get(AXIS, 1)
+    devices = devices_in_step()
     if devices == 1:
         return function(rows, *shared)
     padded = jnp.pad(rows, [(0, -len(rows) % devices)] + [(0, 0)] * (rows.ndim - 1))
@@ -45,7 +62,7 @@ def along(mesh: Mesh | AbstractMesh, shape: tuple[int, ...], axis: int | None) -
     """Split along `axis`, if there is one and the devices divide it. Otherwise each device has a copy."""
     if axis is None or mesh.size == 1 or shape[axis] % mesh.size:
         return replicated(mesh)
-    return NamedSharding(mesh, PartitionSpec(*[None] * (axis % len(shape)), AXIS))
+    return by_rows(mesh, axis % len(shape))
 
 
 def place(array: Any, sharding: NamedSharding) -> jax.Array:
@@ -65,9 +82,12 @@ def gathered[T](tree: T) -> T:
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray, mesh: Mesh) -> jax.Array:
-    """`array[rows]`, split over the mesh. Each process reads only the rows of its own devices."""
+    """`array[rows]`, split over the mesh along the last axis of `rows`.
+
+    Each process reads only the rows of its own devices.
+    """
 
     def read(index: Any) -> np.ndarray:
-        return array[rows[index[0]]]
+        return array[rows[index[: rows.ndim]]]
 
-    return jax.make_array_from_callback((len(rows), *array.shape[1:]), by_rows(mesh), read)
+    return jax.make_array_from_callback((*rows.shape, *array.shape[1:]), by_rows(mesh, rows.ndim - 1), read)

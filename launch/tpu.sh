@@ -22,20 +22,48 @@ tpu() {
     "${command[@]}"
   fi
 }
-state() { if ! $print; then tpu describe --format='value(state)' 2>/dev/null; fi; }
 
-job=$(printf '%q ' fsl-jax "$@" --distributed)
+# Only NOT_FOUND means that there is no slice. An expired login or a network fault leaves its state unknown.
+state() {
+  local answer errors
+  if $print; then echo MISSING; return; fi
+  errors=$(mktemp)
+  if answer=$(tpu describe --format='value(state)' 2>"$errors"); then
+    echo "$answer"
+  elif grep -q NOT_FOUND "$errors"; then
+    echo MISSING
+  else
+    cat "$errors" >&2
+    echo UNKNOWN
+  fi
+  rm "$errors"
+}
+
+# A worker remembers which SETUP it has run.
+marker=.fsl-jax-setup-$(cksum <<<"$SETUP" | cut -d ' ' -f 1)
+setup="test -e $marker || { bash -c $(printf '%q' "$SETUP") && touch $marker; }"
+# Each worker prints its status, because gcloud does not promise to pass one on.
+job="$(printf '%q ' fsl-jax "$@" --distributed); status=\$?; echo \"fsl-jax status \$status\"; exit \$status"
+output=$(mktemp)
+trap 'rm "$output"' EXIT
+
 for ((attempt = 0; attempt <= ${RESTARTS:-20}; attempt++)); do
-  if [[ $(state) == PREEMPTED ]]; then tpu delete --quiet || exit; fi
-  if [[ -z $(state) ]] && ! tpu create "--accelerator-type=$ACCELERATOR" "--version=$RUNTIME" --spot; then
-    sleep "${PAUSE:-60}" # There may be capacity later.
+  found=$(state)
+  if [[ $found == PREEMPTED ]]; then tpu delete --quiet || exit; fi
+  if [[ $found == PREEMPTED || $found == MISSING ]]; then
+    tpu create "--accelerator-type=$ACCELERATOR" "--version=$RUNTIME" --spot && found=READY
+  fi
+  if [[ $found != READY ]]; then
+    sleep "${PAUSE:-60}" # There may be capacity, or an answer, later.
     continue
   fi
-  tpu ssh --worker=all "--command=$SETUP" && tpu ssh --worker=all "--command=$job" && exit 0
+  : >"$output"
+  tpu ssh --worker=all "--command=$setup" && tpu ssh --worker=all "--command=$job" | tee "$output"
   status=$?
+  if [[ $status -eq 0 ]] && ! grep -q '^fsl-jax status [1-9]' "$output"; then exit 0; fi
   sleep "${PAUSE:-60}" # A preemption takes a moment to show.
   # On a healthy slice the job itself failed, and would fail again. 75 means saved and unfinished.
-  if [[ $(state) == READY && $status -ne 75 ]]; then exit "$status"; fi
+  if [[ $(state) == READY ]] && ! grep -q '^fsl-jax status 75' "$output"; then exit $((status ? status : 1)); fi
 done
 echo "Gave up after $attempt attempts." >&2
 exit 1

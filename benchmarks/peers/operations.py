@@ -12,6 +12,7 @@ from benchmarks.peers import loaders
 from benchmarks.peers.methods import criterion
 from benchmarks.peers.networks import DEVICE, autocast, backbone, on_device, ready
 from benchmarks.rows import Job
+from fsl_jax.cores import usable_cores
 
 
 def _pixels(count: int, size: int) -> torch.Tensor:
@@ -75,7 +76,7 @@ def prepare(count: int, size: int) -> Job:
     rows.write_photos(os.environ["BENCHMARK_SCRATCH"], count)
     resize = transforms.Compose([transforms.Resize(size), transforms.CenterCrop(size), transforms.PILToTensor()])
     photos = datasets.ImageFolder(os.environ["BENCHMARK_SCRATCH"], resize)
-    loader = torch.utils.data.DataLoader(photos, 10, num_workers=os.cpu_count() or 1, persistent_workers=True)
+    loader = torch.utils.data.DataLoader(photos, 10, num_workers=usable_cores(), persistent_workers=True)
     return lambda: sum(len(images) for images, _ in loader)
 
 

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 
 from fsl_jax.cli.arguments import parse
 from fsl_jax.cli.process import leave, restart_tuned, set_up_jax
+from fsl_jax.cli.termination import INTERRUPTED_STATUS, leave_on_sigterm
 from fsl_jax.errors import OUT_OF_SPACE, Interrupted, UserError
-
-# EX_TEMPFAIL: the run is saved and asks to be started again.
-INTERRUPTED_STATUS = 75
 
 
 def execute(argv: Sequence[str]) -> int:
@@ -39,4 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     restart_tuned()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be any bytes.
-    leave(execute(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] in ("train", "evaluate"):  # What the launchers run.
+        leave_on_sigterm()
+    leave(execute(words))

@@ -24,6 +24,7 @@ def _parser() -> argparse.ArgumentParser:
         "--dry-run", action="store_true", help="check the config and print a step's costs; needs no data"
     )
     train.add_argument("--devices", type=int, default=1, help="for --dry-run: how many devices to plan for")
+    train.add_argument("--target", default="", help="for --dry-run: compile for h100, or a TPU slice such as v5e:4x4")
 
     prepare = command("prepare", "Decode a dataset into the cache, and say what was found.")
     prepare.add_argument("name", metavar="NAME", help="a benchmark, glyphs, tfds:NAME, or the path of your own data")

@@ -10,6 +10,7 @@ from fsl_jax.data.dataset import OWN, name_and_path, open_dataset
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol, results_record, seen_classes
+from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.storage import open_model
 from fsl_jax.report.tables import accuracy_table, as_text, provenance
 
@@ -36,6 +37,7 @@ def command(arguments: argparse.Namespace) -> None:
         resplit=arguments.resplit,
         numbering=arguments.numbering,
     )
+    wait_for_all_hosts("data prepared")
     if not dataset.labelled:
         raise UserError(f"Evaluation needs labels, but the images of {path} are not in class folders.")
 

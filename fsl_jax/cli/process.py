@@ -7,14 +7,15 @@ import sys
 import warnings
 from typing import NoReturn
 
+from fsl_jax.cores import usable_cores
 from fsl_jax.errors import UserError, out_of_space_in
 
-# XLA:CPU maps a step's working memory afresh each time, and faulting it in by 4 kB pages takes a third of the step.
-# Huge pages make that cheap. Keeping freed memory would too, but fragments the heap to several times its size.
-# Two arenas let a step reuse what the compiler's threads have freed.
+# XLA:CPU maps a step's working memory afresh each time, and faulting it in can take nearly half of the step.
+# Blocks of up to 512 MB are therefore kept for the next step, which only the first arena can do. Keeping larger ones
+# would fragment the heap to several times its size, so huge pages make those cheap.
 MALLOC_TUNABLES = ":".join(
     f"glibc.malloc.{name}"
-    for name in ("hugetlb=1", "arena_max=2", f"mmap_threshold={2**25}", f"trim_threshold={2**26}")
+    for name in ("hugetlb=1", "arena_max=1", f"mmap_threshold={2**29}", f"trim_threshold={2**30}")
 )
 # OpenBLAS's idle threads spin, on the cores that XLA needs.
 TUNED_ENVIRONMENT = {"GLIBC_TUNABLES": MALLOC_TUNABLES, "OPENBLAS_NUM_THREADS": "1"}
@@ -22,6 +23,8 @@ TUNED_ENVIRONMENT = {"GLIBC_TUNABLES": MALLOC_TUNABLES, "OPENBLAS_NUM_THREADS": 
 MOST_CPU_DEVICES = 8
 # How long the others outlive a process that has died.
 HEARTBEAT_SECONDS = 30
+# How long they wait for one to start, and to end.
+PATIENCE_SECONDS = 3600
 
 
 def restart_tuned() -> None:
@@ -35,8 +38,7 @@ def make_a_device_of_each_core() -> None:
     import jax
 
     if jax.config.values["jax_num_cpu_devices"] < 0:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        jax.config.update("jax_num_cpu_devices", min(cores, MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", min(usable_cores(), MOST_CPU_DEVICES))
 
 
 def set_up_jax(arguments: argparse.Namespace) -> None:
@@ -51,7 +53,7 @@ def set_up_jax(arguments: argparse.Namespace) -> None:
         if arguments.devices < 1:
             raise UserError("--devices must be at least 1.")
         jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_num_cpu_devices", arguments.devices)
+        jax.config.update("jax_num_cpu_devices", 1 if arguments.target else arguments.devices)
     elif "distributed" in arguments:
         _join_processes(arguments)
     if not jax.distributed.is_initialized():
@@ -77,9 +79,17 @@ def _join_processes(arguments: argparse.Namespace) -> None:
     else:
         # The coordinator would otherwise listen on every interface.
         settings = {"coordinator_bind_address": arguments.coordinator, "cluster_detection_method": "deactivate"}
+    # The service would take SIGTERM for itself, and do nothing about it outside a loop that asks it.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
-            by_hand[0], by_hand[1], by_hand[2], heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **settings
+            arguments.coordinator,
+            arguments.processes,
+            arguments.process_id,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+            initialization_timeout=PATIENCE_SECONDS,
+            shutdown_timeout_seconds=PATIENCE_SECONDS,
+            **settings,
         )
     except ValueError as error:
         raise UserError(

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 
 from fsl_jax.cli.process import mention_a_full_disk_once
+from fsl_jax.errors import UserError
 from fsl_jax.recipe.dry_run import dry_run
 from fsl_jax.recipe.loading import changed, load_config
 from fsl_jax.recipe.run import run
@@ -19,8 +20,11 @@ def command(arguments: argparse.Namespace) -> None:
     written = load_config(arguments.config)
     config = changed(written, arguments.changes)
     if arguments.dry_run:
-        print(dry_run(config, arguments.devices))
+        for line in dry_run(config, arguments.devices, arguments.target):
+            print(line, flush=True)
         return
+    if arguments.target:
+        raise UserError("--target belongs with --dry-run. A real run uses the devices that it finds.")
     workdir = arguments.workdir or default_workdir(Path(arguments.config).stem, written, config)
     may_extend = bool(arguments.workdir)  # A default folder holds one recipe, so that no trial passes for it.
     study_rows = variants(written, arguments.changes)

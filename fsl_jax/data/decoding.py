@@ -1,7 +1,6 @@
 """The one way from an image to the square of pixels that a store holds and a classifier embeds."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fsl_jax.cores import usable_cores
 from fsl_jax.data.images import centre_square, open_image
 from fsl_jax.data.records import Record
 from fsl_jax.errors import UserError
@@ -43,7 +43,7 @@ class Decoder:
     ) -> Iterator[Decoded]:
         """Up to `size` images at a time, in order. Unreadable ones raise, or go to `on_unreadable`."""
         # A thread for each core: Pillow releases the interpreter's lock while it decodes and resizes.
-        workers = os.cpu_count() or 1
+        workers = usable_cores()
         with ThreadPoolExecutor(workers) as pool:
             for chunk in batched(records, size):
                 jobs = batched(chunk, min(IMAGES_A_JOB, max(1, len(chunk) // (4 * workers))))

@@ -1,6 +1,6 @@
 """Batches on the devices: gathered there from a resident copy, or streamed from the store through Grain."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 import jax
 import numpy as np
@@ -15,27 +15,34 @@ from fsl_jax.sharding import by_rows, place, read_rows, replicated
 Batch = dict[str, jax.Array]
 
 
-def _fits_on_device(split: Split, mesh: Mesh) -> bool:
+def is_resident(split: Split, mesh: Mesh, placement: str) -> bool:
     # A CPU reports no limit, and there a resident copy would only duplicate the store's pages.
     limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
-    return len(split) * split.images[0].nbytes < limit / 8
+    fits = len(split) * split.images[0].nbytes < limit / 8
+    return look_up({"auto": fits, "device": True, "stream": False}, placement, "placement")
 
 
-def batches(split: Split, sampler: Sampler, steps: range, mesh: Mesh, placement: str = "auto") -> Generator[Batch]:
+def batches(
+    split: Split, sampler: Sampler, spans: Sequence[range], mesh: Mesh, placement: str = "auto"
+) -> Generator[Batch]:
+    """The batch for each span of steps. One of several steps is a stack of their batches."""
     import grain  # Slow to import, and only training needs it.
 
-    resident = look_up({"auto": _fits_on_device(split, mesh), "device": True, "stream": False}, placement, "placement")
+    resident = is_resident(split, mesh, placement)
     images = place(split.images[split.rows], replicated(mesh)) if resident else None
-    gather = jax.jit(lambda images, positions: images[positions], out_shardings=by_rows(mesh))
     # What hosts move for a resident split is positions, and for a streamed one the images themselves.
     source, rows = (np.arange(len(split), dtype=np.int32),) * 2 if resident else (split.images, split.rows)
 
-    def load(step: int) -> tuple[jax.Array, jax.Array]:
-        positions = sampler(step)
+    def load(span: range) -> tuple[jax.Array, jax.Array]:
+        positions = sampler(span[0]) if len(span) == 1 else np.stack([sampler(step) for step in span])
         return read_rows(source, rows[positions], mesh), read_rows(split.labels, positions, mesh)
 
+    @jax.jit
+    def gather(images: jax.Array, positions: jax.Array) -> jax.Array:
+        return jax.lax.with_sharding_constraint(images[positions], by_rows(mesh, positions.ndim - 1))
+
     options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
-    loaded = iter(grain.MapDataset.range(steps.start, steps.stop).map(load).to_iter_dataset(options))
+    loaded = iter(grain.MapDataset.source(spans).map(load).to_iter_dataset(options))
     try:
         for moved, labels in loaded:
             yield {"images": gather(images, moved) if resident else moved, "labels": labels}

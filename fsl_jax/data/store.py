@@ -13,6 +13,7 @@ import filelock
 import numpy as np
 
 from fsl_jax.console import note, progress_bar
+from fsl_jax.cores import usable_cores
 from fsl_jax.data.decoding import IMAGES_A_JOB, Decoder
 from fsl_jax.data.images import open_image
 from fsl_jax.data.records import Source, composed
@@ -119,7 +120,7 @@ def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> b
     folder.mkdir(exist_ok=True)
     numbers: dict[str, int] = {}
     labels, splits, hasher, full_size = array("i"), array("b"), hashlib.sha256(), True
-    at_once = 32 * IMAGES_A_JOB * (os.cpu_count() or 1)
+    at_once = 32 * IMAGES_A_JOB * usable_cores()
     with (folder / "images.u8").open("wb") as file, progress_bar() as bar:
         job = bar.add_task("Decoding", total=None, status="images")
         for records, pixels, shrunk in Decoder(side).chunks(source.records(), at_once):

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, UInt8
 from fsl_jax.errors import UserError, needs_extra
 from fsl_jax.fewshot.classifier import FewShotClassifier
 from fsl_jax.fewshot.fitted import FittedHead
-from fsl_jax.ops import stock_ops
+from fsl_jax.ops import traced_for
 from fsl_jax.outputs import OutputKind, first_bytes
 
 TOLERANCE = 1e-3
@@ -64,7 +64,7 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
     shape = (encoder.image_size, encoder.image_size, 3)
     try:
         # The converter cannot follow a nested `jit` under jax 0.11.
-        with stock_ops(True), jax.disable_jit():
+        with traced_for("any"), jax.disable_jit():
             model = jax2onnx.to_onnx(
                 probabilities,
                 [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],

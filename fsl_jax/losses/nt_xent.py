@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fsl_jax.shapes import checked
+from fsl_jax.sharding import everywhere
 from fsl_jax.vectors import matmul, unit
 
 BLOCK = 256
@@ -22,8 +23,9 @@ def nt_xent(first: Float[Array, "b d"], second: Float[Array, "b d"], temperature
 
 
 def _blocks(x: Array) -> Array:
+    """Gathered on every device before the loop, which would otherwise gather them at each turn."""
     size = min(BLOCK, len(x))
-    return jnp.pad(x, [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)).reshape(-1, size, *x.shape[1:])
+    return everywhere(jnp.pad(x, [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)).reshape(-1, size, *x.shape[1:]))
 
 
 def _scores(z: Array, columns: Array, start: Array, temperature: float) -> Array:

@@ -116,7 +116,7 @@ class Conv(nnx.Module):
         self.bias = nnx.Param(constant(outputs, 0)) if bias else None
 
     def __call__(self, x: Array) -> Array:
-        x = ops.conv(x, self.kernel[...].astype(x.dtype), self.stride, self.padding)
+        x = ops.conv(x, ops.whole_weights(self.kernel[...].astype(x.dtype)), self.stride, self.padding)
         return x if self.bias is None else x + self.bias[...].astype(x.dtype)
 
 
@@ -129,8 +129,10 @@ class Dense(nnx.Module):
         self.kernel = normal(rngs, (inputs, outputs), std or (3 * inputs) ** -0.5)
         self.bias = nnx.Param(constant(outputs, 0)) if bias else None
 
-    def __call__(self, x: Array) -> Array:
-        x = ops.dense(x, self.kernel[...].astype(x.dtype))
+    def __call__(self, x: Array, *, wide: bool = False) -> Array:
+        """A `wide` layer takes one row for each image, and may leave its outputs split among the devices by columns."""
+        kernel = self.kernel[...].astype(x.dtype)
+        x = ops.wide_dense(x, kernel) if wide else ops.dense(x, ops.whole_weights(kernel))
         return x if self.bias is None else x + self.bias[...].astype(x.dtype)
 
 
@@ -167,13 +169,7 @@ class LayerNorm(nnx.Module):
         self.bias = nnx.Param(constant(width, 0))
 
     def __call__(self, x: Array) -> Array:
-        return _layer_norm(x, self.scale[...], self.bias[...])
-
-
-@jax.jit
-def _layer_norm(x: Array, scale: Array, bias: Array) -> Array:
-    centred = x - x.mean(-1, keepdims=True, dtype=jnp.float32)
-    return (centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-6) * scale + bias).astype(x.dtype)
+        return ops.layer_norm(x, self.scale[...], self.bias[...])
 
 
 class ConvNorm(nnx.Module):
@@ -183,6 +179,16 @@ class ConvNorm(nnx.Module):
 
     def __call__(self, x: Array, training: Training | None) -> Array:
         return self.norm(self.conv(x), training)
+
+    def rectified(self, x: Array, training: Training | None, slope: float = 0.0) -> Array:
+        """Followed by a ReLU, or with a `slope` a leaky one."""
+        convolved, affine = self.unapplied(x, training)
+        return ops.scale_and_rectify(convolved, *affine, slope)
+
+    def unapplied(self, x: Array, training: Training | None) -> tuple[Array, tuple[Array, Array]]:
+        """The convolution, with the gain and offset that the norm would apply to it."""
+        convolved = self.conv(x)
+        return convolved, self.norm.affine(training and ops.moments(convolved))
 
 
 class Mlp(nnx.Module):

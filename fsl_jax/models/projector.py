@@ -26,6 +26,6 @@ class Projector(nnx.Module):
     def __call__(self, x: Float[Array, "b inputs"], training: Training) -> Float[Array, "b outputs"]:
         x = x.astype(self.dtype)
         for layer, norm in zip(self.hidden, self.norms, strict=True):
-            x = jax.nn.relu(norm(layer(x), training))
-        x = self.output(x).astype(jnp.float32)
+            x = jax.nn.relu(norm(layer(x, wide=True), training))
+        x = self.output(x, wide=True).astype(jnp.float32)
         return x if self.output_norm is None else self.output_norm(x, training)

@@ -24,9 +24,10 @@ class Block(nnx.Module):
         self.shortcut = ConvNorm(inputs, self.outputs, 1, stride=stride, rngs=rngs) if reshapes else None
 
     def __call__(self, x: Array, training: Training | None) -> Array:
-        branch = self.layers[0](x, training)
-        for layer in self.layers[1:]:
-            branch = layer(jax.nn.relu(branch), training)
+        branch = x
+        for layer in self.layers[:-1]:
+            branch = layer.rectified(branch, training)
+        branch = self.layers[-1](branch, training)
         return jax.nn.relu(branch + (x if self.shortcut is None else self.shortcut(x, training)))
 
 

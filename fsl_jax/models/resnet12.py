@@ -13,6 +13,8 @@ from fsl_jax import ops
 from fsl_jax.activations import Activations
 from fsl_jax.models.layers import ConvNorm, LayeredBackbone, Training, run_blocks, spatial_mean
 
+SLOPE = 0.1
+
 
 def drop_block(key: PRNGKeyArray, x: Float[Array, "b h w c"], rate: Array | float, size: int) -> Array:
     """Zero squares of side `size` in each channel, about `rate` of all values, and rescale the rest."""
@@ -26,10 +28,6 @@ def drop_block(key: PRNGKeyArray, x: Float[Array, "b h w c"], rate: Array | floa
     return x * (kept / jnp.maximum(kept.mean(), 1e-6)).astype(x.dtype)
 
 
-def _activate(x: Array) -> Array:
-    return jax.nn.leaky_relu(x, negative_slope=0.1)
-
-
 class Block(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, *, pool: bool, round_up: bool, drop_rate: float, drop_size: int, rngs: nnx.Rngs
@@ -39,11 +37,16 @@ class Block(nnx.Module):
         self.pool, self.round_up, self.drop_rate, self.drop_size = pool, round_up, drop_rate, drop_size
 
     def __call__(self, x: Array, training: Training | None) -> Array:
-        branch = self.layers[0](x, training)
-        for layer in self.layers[1:]:
-            branch = layer(_activate(branch), training)
-        x = branch + self.shortcut(x, training)
-        x = _activate(ops.halving_max_pool(x, self.round_up) if self.pool else x)
+        branch = x
+        for layer in self.layers[:-1]:
+            branch = layer.rectified(branch, training, SLOPE)
+        if self.pool:
+            branch, branch_affine = self.layers[-1].unapplied(branch, training)
+            shortcut, shortcut_affine = self.shortcut.unapplied(x, training)
+            x = ops.pool_scaled_sum((branch, shortcut), (branch_affine, shortcut_affine), self.round_up)
+        else:
+            x = self.layers[-1](branch, training) + self.shortcut(x, training)
+        x = jax.nn.leaky_relu(x, SLOPE)
         if training is None or self.drop_rate == 0:
             return x
         ramp = training.progress if self.drop_size > 1 else 1.0

@@ -7,7 +7,7 @@ from etils import epath
 
 from fsl_jax.arrays import named_arrays
 from fsl_jax.errors import UserError
-from fsl_jax.files import read_json
+from fsl_jax.files import folder_path, read_json
 from fsl_jax.models.encoder import Encoder, Model
 from fsl_jax.models.encoder_file import ENCODER_FILE, read_model
 from fsl_jax.models.hub import fetch_model, import_model
@@ -34,7 +34,7 @@ def _is_unfinished_run(folder: epath.Path) -> bool:
 
 
 def open_model(name: epath.PathLike, *, image_size: int | None = None, precision: str = "auto") -> Model:
-    path = epath.Path(name).expanduser()
+    path = folder_path(name)
     if not path.exists():
         path = fetch_model(str(name))
     if _is_unfinished_run(path):

@@ -1,11 +1,11 @@
 """The vision transformer of DINOv2 (Oquab et al. 2023), at any input size."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from fsl_jax import ops
 from fsl_jax.activations import Activations, pooled_with_patch_mean
 from fsl_jax.models.layers import Conv, Dense, LayeredBackbone, LayerNorm, Mlp, Training, constant, normal, run_blocks
 
@@ -19,16 +19,6 @@ def _position_resampler(stored: int, wanted: int) -> np.ndarray:
     return np.einsum("wt,wts->ws", weights, np.eye(stored)[taps.clip(0, stored - 1)]).astype(np.float32)
 
 
-@jax.jit
-def _attend(query: Array, key: Array, value: Array) -> Float[Array, "b tokens heads depth"]:
-    query, key, value = (part.swapaxes(1, 2) for part in (query * query.shape[-1] ** -0.5, key, value))
-    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-    # Dividing the result, which is smaller than the weights, saves a pass over them.
-    mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
-    return mixed.astype(value.dtype).swapaxes(1, 2)
-
-
 class Block(nnx.Module):
     def __init__(self, width: int, heads: int, *, rngs: nnx.Rngs) -> None:
         self.heads = heads
@@ -40,7 +30,7 @@ class Block(nnx.Module):
     def __call__(self, x: Array, training: Training | None) -> Array:
         normed = self.norm1(x)
         parts = (layer(normed).reshape(*x.shape[:2], self.heads, -1) for layer in (self.query, self.key, self.value))
-        x += self.output(_attend(*parts).reshape(x.shape)) * self.gamma1[...].astype(x.dtype)
+        x += self.output(ops.attend(*parts).reshape(x.shape)) * self.gamma1[...].astype(x.dtype)
         return x + self.mlp(self.norm2(x)) * self.gamma2[...].astype(x.dtype)
 
 

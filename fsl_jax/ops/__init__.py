@@ -1,14 +1,26 @@
 """Convolution, pooling, products and solves: one function an operation, with the backend's choice behind it."""
 
-from fsl_jax.ops.backend import stock_ops
+from fsl_jax.ops.attention import attend
+from fsl_jax.ops.backend import traced_for
 from fsl_jax.ops.conv_pool import conv_then_pool, moments
 from fsl_jax.ops.convolution import conv, depthwise_conv
 from fsl_jax.ops.dense import dense
-from fsl_jax.ops.devices import compute_dtype, devices_are_cores, episode_values_at_once, fitted_mesh, pixels_at_once
-from fsl_jax.ops.pooling import halving_max_pool, stem_max_pool
+from fsl_jax.ops.devices import (
+    compute_dtype,
+    devices_are_cores,
+    episode_values_at_once,
+    fitted_mesh,
+    pixels_at_once,
+    steps_at_once,
+)
+from fsl_jax.ops.loops import repeat_until
+from fsl_jax.ops.norms import layer_norm, scale_and_rectify
+from fsl_jax.ops.pooling import halving_max_pool, pool_scaled_sum, stem_max_pool
 from fsl_jax.ops.solve import positive_solve
+from fsl_jax.ops.weights import storage_axis, weights_are_split, whole_weights, wide_dense
 
 __all__ = [
+    "attend",
     "compute_dtype",
     "conv",
     "conv_then_pool",
@@ -18,9 +30,18 @@ __all__ = [
     "episode_values_at_once",
     "fitted_mesh",
     "halving_max_pool",
+    "layer_norm",
     "moments",
     "pixels_at_once",
+    "pool_scaled_sum",
     "positive_solve",
+    "repeat_until",
+    "scale_and_rectify",
     "stem_max_pool",
-    "stock_ops",
+    "steps_at_once",
+    "storage_axis",
+    "traced_for",
+    "weights_are_split",
+    "whole_weights",
+    "wide_dense",
 ]

@@ -1,14 +1,18 @@
-"""Whether a trace takes the CPU's fast paths or XLA's own operations."""
+"""Which platform a trace is for, and so whether it takes the CPU's fast paths or XLA's own operations."""
 
 import jax
 
-# `with stock_ops(True):` traces XLA's own operations on a CPU too, to lower for another platform or to export.
-# Being a JAX context, it is part of every `jit` cache key.
-stock_ops = jax.make_user_context(default_value=False)
+# `with traced_for("gpu"):` traces as that platform would, to compile for it elsewhere. With "any", only operations that
+# every platform and converter has are used. Being a JAX context, it is part of every `jit` cache key.
+traced_for = jax.make_user_context(default_value=None)
+
+
+def platform() -> str:
+    return traced_for.value or jax.default_backend()
 
 
 def use_cpu_paths() -> bool:
-    return jax.default_backend() == "cpu" and not stock_ops.value
+    return platform() == "cpu"
 
 
 def unfused(x: jax.Array) -> jax.Array:

@@ -4,11 +4,12 @@ import jax
 from jax.sharding import Mesh
 
 from fsl_jax.errors import look_up
+from fsl_jax.ops.backend import platform
 from fsl_jax.sharding import data_mesh
 
 
 def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def compute_dtype(precision: str = "auto") -> str:
@@ -24,6 +25,11 @@ def pixels_at_once(on_cpu: int) -> int:
 def episode_values_at_once() -> int:
     """The features gathered for a batch of episodes should fit a CPU's cache. An accelerator wants far more."""
     return 2**20 if _on_cpu() else 2**27
+
+
+def steps_at_once(pixels: int) -> int:
+    """The most to dispatch together, for a step of this many pixels on each device. A short one waits for the host."""
+    return 1 if _on_cpu() or pixels > 2**21 else 10
 
 
 def devices_are_cores() -> bool:

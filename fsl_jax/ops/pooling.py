@@ -1,5 +1,6 @@
-"""Max-pooling. XLA:CPU's gradient of a window reduction is a serial scatter, so there the windows are slices."""
+"""Max-pooling. XLA's gradient of a window reduction is a scatter on a CPU and a GPU, so there windows are slices."""
 
+from collections.abc import Sequence
 from functools import partial, reduce
 
 import jax
@@ -9,16 +10,43 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
 
-from fsl_jax.ops.backend import unfused, use_cpu_paths
+from fsl_jax.ops.backend import platform, unfused, use_cpu_paths
 
 
 @partial(jax.jit, static_argnames="round_up")
 def halving_max_pool(x: Float[Array, "b h w c"], round_up: bool = False) -> Float[Array, "b h2 w2 c"]:
     """2×2 windows at stride 2. An odd last row or column is dropped, or kept with `round_up`."""
-    if not use_cpu_paths():
+    if platform() not in ("cpu", "gpu"):
         return nnx.max_pool(x, window_shape=(2, 2), strides=(2, 2), padding="SAME" if round_up else "VALID")
+    return _pool_quads(_evened(x, round_up, -np.inf))
+
+
+def _evened(x: Array, round_up: bool, filling: float) -> Array:
     spare = [(0, length % 2 if round_up else -(length % 2), 0) for length in x.shape[1:3]]
-    return _pool_quads(lax.pad(x, np.array(-np.inf, x.dtype), [(0, 0, 0), *spare, (0, 0, 0)]))
+    return lax.pad(x, np.array(filling, x.dtype), [(0, 0, 0), *spare, (0, 0, 0)])
+
+
+def pool_scaled_sum(maps: Sequence[Array], affines: Sequence[tuple[Array, Array]], round_up: bool) -> Array:
+    """`halving_max_pool` of a sum of maps, each under the gain and offset of its batch norm."""
+    if platform() != "gpu":
+        return halving_max_pool(_scaled_sum(maps, affines), round_up)
+    # With the winners picked first, the norms' gradients read a quarter of each map.
+    total = _evened(lax.stop_gradient(_scaled_sum(maps, affines)), round_up, -np.inf)
+    _, winner = winning_corner(*_corners(total))
+    return _scaled_sum([_picked(_evened(x, round_up, 0), winner) for x in maps], affines)
+
+
+def _scaled_sum(maps: Sequence[Array], affines: Sequence[tuple[Array, Array]]) -> Array:
+    terms = [(x * gain + offset).astype(x.dtype) for x, (gain, offset) in zip(maps, affines, strict=True)]
+    return reduce(jnp.add, terms)
+
+
+@jax.custom_vjp
+def _picked(x: Array, winner: Array) -> Array:
+    return lax.select_n(winner.astype(np.int32), *_corners(x))
+
+
+_picked.defvjp(lambda x, winner: (_picked(x, winner), winner), lambda *saved: (*_quads_backward(*saved), None))
 
 
 def _corners(x: Array) -> list[Array]:

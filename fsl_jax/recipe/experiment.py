@@ -15,6 +15,7 @@ from fsl_jax.data.records import composed
 from fsl_jax.data.splits import Split, with_fold_held_out
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol
+from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.description import Architecture, Preprocessing
 from fsl_jax.models.encoder import Encoder, Model
 from fsl_jax.models.storage import open_model
@@ -73,6 +74,7 @@ def _spelled_dataset(config: ConfigDict, side: int, spelling: Callable[[str], st
 
 
 def _require_same_on_all_hosts(dataset: Dataset) -> None:
+    wait_for_all_hosts("data prepared")
     fingerprints = multihost_utils.process_allgather(np.frombuffer(dataset.fingerprint.encode(), np.uint8))
     if (fingerprints != fingerprints[0]).any():
         raise UserError("The hosts hold different copies of the data. Give them all the same files.")

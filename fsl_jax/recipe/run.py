@@ -15,12 +15,13 @@ from fsl_jax.fewshot.evaluation import results_record
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE, gather_evidence
 from fsl_jax.fewshot.probes import probe
 from fsl_jax.files import folder_path, read_json, read_json_lines, write_arrays, write_atomically, write_json
+from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.encoder import Encoder, Model
 from fsl_jax.models.encoder_file import ENCODER_FILE, read_model, save_model
 from fsl_jax.models.storage import open_model, weights_fingerprint
 from fsl_jax.ops import devices_are_cores
 from fsl_jax.recipe.experiment import Experiment
-from fsl_jax.recipe.run_folder import claimed, wait_for_all_hosts
+from fsl_jax.recipe.run_folder import claimed
 from fsl_jax.recipe.run_record import midway_warnings, new_record, read_record
 from fsl_jax.recipe.selection import Selector
 from fsl_jax.recipe.stages import Stage, train_stage

@@ -7,12 +7,12 @@ from typing import Any
 import filelock
 import jax
 from etils import epath
-from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from fsl_jax.console import note
 from fsl_jax.errors import UserError
 from fsl_jax.files import digest, is_remote, read_json, write_json
+from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.encoder_file import ENCODER_FILE, read_model
 from fsl_jax.recipe.loading import flatten
 from fsl_jax.recipe.run_record import HARMLESS, Record, as_json, continued, diverged_stages, read_record
@@ -37,15 +37,12 @@ def default_workdir(name: str, shipped: ConfigDict, config: ConfigDict) -> epath
     return shared if not own.exists() and any(steps.items() <= record.items() for record in held) else own
 
 
-def wait_for_all_hosts(name: str) -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
-
-
 @contextmanager
 def claimed(folder: epath.Path, wanted: Record, *, may_extend: bool) -> Iterator[Record]:
     """Hold the folder for this run, and yield its record. A `results.json` that is still there belongs to that."""
     with ExitStack() as stack:
+        if jax.process_index() == 0:
+            _require_run_or_empty(folder)
         # A bucket has no locks. A local lock is the kernel's, so it ends with its process, however that ends.
         if jax.process_index() == 0 and not is_remote(folder):
             stack.enter_context(_locked(folder))
@@ -61,11 +58,14 @@ def claimed(folder: epath.Path, wanted: Record, *, may_extend: bool) -> Iterator
         yield record
 
 
-@contextmanager
-def _locked(folder: epath.Path) -> Iterator[None]:
+def _require_run_or_empty(folder: epath.Path) -> None:
     is_run = (folder / "config.json").exists()
     if not is_run and folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise UserError(f"{folder} holds other files and is not a run. Name a new or empty --workdir.")
+
+
+@contextmanager
+def _locked(folder: epath.Path) -> Iterator[None]:
     try:
         held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
     except filelock.Timeout:

@@ -17,13 +17,13 @@ from ml_collections import ConfigDict
 from fsl_jax import plugins
 from fsl_jax.arrays import named_arrays
 from fsl_jax.augment import Policy
-from fsl_jax.data.feed import batches
+from fsl_jax.data.feed import batches, is_resident
 from fsl_jax.data.samplers import EpisodeShape, Sampler, episode_sampler, shuffled_sampler
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError, look_up
 from fsl_jax.fewshot.evidence import COLUMNS, picture_row
 from fsl_jax.models.encoder import Encoder
-from fsl_jax.ops import fitted_mesh
+from fsl_jax.ops import fitted_mesh, steps_at_once
 from fsl_jax.sharding import gathered
 from fsl_jax.tasks import TASKS, Setup, Task
 from fsl_jax.training.loop import Plan, train
@@ -73,6 +73,10 @@ class Stage:
         pixels = self.images_per_step * task.encoder.image_size**2
         parameters = sum(array.size for array in named_arrays(task).values())
         return fitted_mesh(self.images_per_step, PARAMETERS_A_PIXEL * pixels / parameters)
+
+    def steps_at_once(self, task: Task, split: Split, mesh: Mesh, placement: str) -> int:
+        pixels = self.images_per_step * task.encoder.image_size**2 // mesh.size
+        return steps_at_once(pixels) if is_resident(split, mesh, placement) else 1
 
     def images_of(self, split: Split) -> Split:
         """The stage's training images, checked to be enough."""
@@ -134,4 +138,5 @@ def train_stage(
         mesh=mesh,
         folder=run / "stages" / stage.name,
         log=MetricsLog(run, stage.name, offset),
+        steps_at_once=stage.steps_at_once(task, split, mesh, placement),
     )

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from fsl_jax.ops import repeat_until
 
 TOLERANCE = 1e-6
 
@@ -17,7 +18,6 @@ class Knot(NamedTuple):
     penalty: Array
     entries: Array
     finished: Array
-    steps: Array
 
 
 def lasso_entry_points(
@@ -50,12 +50,11 @@ def lasso_entry_points(
             penalty,
             jnp.where(chosen & ~active, jnp.maximum(knot.entries, penalty), knot.entries),
             finished,
-            knot.steps + 1,
         )
 
     zeros = jnp.zeros_like(correlations)
-    start = Knot(gram, zeros, largest, zeros, jnp.array(False), jnp.array(0))
-    end = jax.lax.while_loop(lambda knot: ~knot.finished & (knot.steps <= 4 * count), advance, start)
+    start = Knot(gram, zeros, largest, zeros, jnp.array(False))
+    end = repeat_until(lambda knot: knot.finished, advance, start, 4 * count + 1)
     return end.entries, end.finished
 
 

@@ -17,6 +17,7 @@ from fsl_jax.errors import UserError
 from fsl_jax.models.encoder import Encoder, Role
 from fsl_jax.models.layers import Training
 from fsl_jax.models.towers import with_towers
+from fsl_jax.sharding import devices_in_step
 
 Metrics = dict[str, Array]
 
@@ -109,8 +110,8 @@ class Task(nnx.Module):
         found = names_within(self, [group.part for group in groups], nnx.Param)
         return {name: group._replace(part=None) for group, names in zip(groups, found, strict=True) for name in names}
 
-    def split_axes(self, devices: int) -> dict[str, int]:
-        """The arrays to split among the devices, each by its dotted name with the axis. The rest are replicated."""
+    def split_axes(self, devices: int) -> dict[str, int | None]:
+        """By dotted name, the axis to split an array along, or None to replicate it. The rest take the default."""
         return {}
 
     def warning(self, logged: Mapping[str, float]) -> str | None:
@@ -140,7 +141,10 @@ class Task(nnx.Module):
         """A training pass through the task's encoder, or another, in micro-batches if the setup asks for them."""
         encoder, training, count = encoder or self.encoder, self.training(key), self.setup.micro_batches
         if count == 1:
-            return encoder(pixels, role, training)
+            # Uneven shares would be moved between devices at every reshape. Blank images even them out, where no
+            # batch statistics would notice.
+            blanks = 0 if named_arrays(encoder, nnx.BatchStat) else -len(pixels) % devices_in_step()
+            return encoder(jnp.pad(pixels, [(0, blanks), (0, 0), (0, 0), (0, 0)]), role, training)[: len(pixels)]
         if len(pixels) % count:
             raise UserError(f"micro_batches={count} does not divide the {len(pixels)} images of a pass. Change either.")
         build, arrays = builder(encoder), named_arrays(encoder)

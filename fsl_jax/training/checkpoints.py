@@ -25,7 +25,8 @@ def _by_name(state: State) -> dict[str, Any]:
 
 
 def saved_steps(stage: epath.Path) -> list[int]:
-    return sorted(int(path.name) for path in (stage / "checkpoints").glob("*") if path.name.isdigit())
+    folder = stage / "checkpoints"
+    return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
 
 
 class _LatestAndGood:
@@ -38,13 +39,19 @@ class _LatestAndGood:
         return [self.good_step in (None, step) or step in sorted(steps)[-2:] for step in steps]
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """The step carries the signal to stop. Orbax would ask JAX's preemption service, which is turned off."""
+        return False
+
+
 class Checkpoints:
     """A stage's. Saves are asynchronous, and one is visible only when whole. Leaving the context waits for them."""
 
     def __init__(self, stage: epath.Path) -> None:
         self._folder, self._policy = stage / "checkpoints", _LatestAndGood()
         options = ocp.CheckpointManagerOptions(preservation_policy=self._policy, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+        self._manager = _Manager(self._folder, options=options)
 
     def __enter__(self) -> Self:
         return self

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import jax
+import numpy as np
 import optax
 from etils import epath
 from jaxtyping import Array
@@ -57,7 +58,7 @@ class Watch:
             self.health.first_size = max(1.0, float(size))
 
     def observe(self, loss: Array) -> None:
-        """Takes every step's loss, without waiting for it."""
+        """Takes every dispatch's loss or losses, without waiting for them."""
         if self._outcome is None:
             self._outcome = loss
 
@@ -73,7 +74,7 @@ class Watch:
     def _judge(self) -> None:
         if self._unjudged is None or self._outcome is None:
             return
-        (step, size), loss, health = self._unjudged, float(self._outcome), self.health
+        (step, size), loss, health = self._unjudged, float(np.ravel(self._outcome)[0]), self.health
         if health.first_loss is None and math.isfinite(loss):
             health.first_loss = loss
         first_loss, first_size = health.first_loss or 0.0, health.first_size or 1.0

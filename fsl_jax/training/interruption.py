@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -32,5 +33,8 @@ def stop_flags(mesh: Mesh) -> Iterator[Callable[[], jax.Array]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
-    if requested.is_set() and jax.process_count() == 1:  # It came too late for a step to carry it.
+    if requested.is_set():  # It came too late for a step to carry it.
+        if jax.process_count() > 1:  # The others may know nothing of it, so there can be no orderly way out.
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(10)  # While the command's own handler ends the process.
         raise Interrupted("Stopped, with the stage's last step saved. Run the same command to continue.")

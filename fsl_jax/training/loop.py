@@ -1,9 +1,10 @@
 """The one training loop: resume, step, log, validate, save."""
 
 import dataclasses
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -41,6 +42,18 @@ class Plan:
     def is_due(self, step: int, every: int) -> bool:
         return step % every == 0 or step == self.steps
 
+    def spans(self, first: int, most_steps: int) -> list[range]:
+        """The steps from `first` on, in spans that are dispatched together. Nothing falls due inside one."""
+        common = 1 if self.profile_steps else math.gcd(self.log_every, self.checkpoint_every, self.validate_every)
+        length = max(count for count in range(1, most_steps + 1) if common % count == 0)
+        spans, step = [], first
+        while step < self.steps:
+            # Odd steps go singly, so that there are at most two programs.
+            count = length if step % length == 0 and step + length <= self.steps else 1
+            spans.append(range(step, step + count))
+            step += count
+        return spans
+
 
 class Window:
     """The steps since the last line of the log."""
@@ -52,8 +65,9 @@ class Window:
     def summary(self) -> dict[str, Any]:
         metrics = jax.device_get(self.metrics)
         seconds = time.perf_counter() - self.began
-        taken = [step for step in metrics if np.isfinite(step["loss"] + step["gradient_norm"])] or metrics
-        means = {name: float(np.mean([step[name] for step in taken])) for name in taken[0]}
+        columns = {name: np.hstack([dispatch[name] for dispatch in metrics]) for name in metrics[0]}
+        taken = np.isfinite(columns["loss"] + columns["gradient_norm"])
+        means = {name: float(np.mean(values[taken] if taken.any() else values)) for name, values in columns.items()}
         speed = {"images_per_second": self.images / seconds, "input_wait": self.waited / seconds, "seconds": seconds}
         return means | {name: round(value, 4) for name, value in speed.items()}
 
@@ -61,7 +75,7 @@ class Window:
 def train(
     task: Task,
     optimizer: Optimizer,
-    feed: Callable[[range], Generator[Batch]],
+    feed: Callable[[Sequence[range]], Generator[Batch]],
     plan: Plan,
     *,
     validate: Callable[[Task, int], dict[str, float]],
@@ -70,12 +84,14 @@ def train(
     mesh: Mesh,
     folder: epath.Path,
     log: MetricsLog,
+    steps_at_once: int = 1,
 ) -> Task:
     """Train from the latest checkpoint in `folder`, or from `task` as it is. Returns the task after the last step."""
     program, rate = Program(task, optimizer, plan.steps, mesh), jax.jit(optimizer.schedule(plan.steps))
     with stop_flags(mesh) as stop, Checkpoints(folder) as checkpoints, ExitStack() as stack:
         first = checkpoints.latest_step()
         log.resume_after(first)
+        stack.callback(log.flush)
         if first:
             note(f"Resuming {log.stage} from step {first:,}")
             state = checkpoints.restore(program, task)
@@ -86,21 +102,23 @@ def train(
         watch = Watch(folder, checkpoints.steps())
         watch.follow(first, largest_parameter(state.params))
         stack.enter_context(_going_back_on_divergence(watch, checkpoints, log.stage, folder))
-        batches = stack.enter_context(closing(feed(range(first, plan.steps))))
+        spans = plan.spans(first, steps_at_once)
+        batches = stack.enter_context(closing(feed(spans)))
         bar, profiler = stack.enter_context(progress_bar()), stack.enter_context(ExitStack())
         job = bar.add_task(log.stage, total=plan.steps, completed=first, status="compiling")
         window, halts = Window(), deque[jax.Array]()
 
-        for step in range(first + 1, plan.steps + 1):
+        for span in spans:
+            step, take = span.stop, program.step if len(span) == 1 else program.several_steps
             if plan.profile_steps and step == first + PROFILE_AFTER:
                 profiler.enter_context(jax.profiler.trace(str(folder / "profile")))
             asked = time.perf_counter()
             batch = next(batches)
             window.waited += time.perf_counter() - asked
-            state, metrics, halt = program.step(state, batch, stop())
+            state, metrics, halt = take(state, batch, stop())
             watch.observe(metrics["loss"])
             window.metrics.append(metrics)
-            window.images += len(batch["images"])
+            window.images += batch["labels"].size
             halts.append(halt)
             stopping, skipped_in_a_row = np.asarray(halts.popleft()) if len(halts) > STEPS_AHEAD else (0, 0)
             if step == first + PROFILE_AFTER + plan.profile_steps + STEPS_AHEAD:
@@ -123,6 +141,7 @@ def train(
                 _report(log, task, step, plan, line)
             # After the log, so that a checkpoint never has lines missing before it.
             if saving:
+                log.flush()
                 watch.follow(step, size)
                 watch.record(diverged=False)
                 checkpoints.save(step, state, watch.health.good_step)
@@ -131,7 +150,7 @@ def train(
                     f"Stopped and saved at step {step:,} of {log.stage}. Run the same command to continue."
                 )
             window = Window() if logging else window
-            bar.advance(job)
+            bar.advance(job, len(span))
     return program.task_at(state)
 
 

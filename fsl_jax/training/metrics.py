@@ -13,7 +13,7 @@ from etils import epath
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from fsl_jax.files import append, read_json_lines, write_atomically
+from fsl_jax.files import GrowingFile, read_json_lines
 
 
 def _encoded(event: Event) -> bytes:
@@ -28,7 +28,7 @@ class MetricsLog:
 
     def __init__(self, run: epath.Path, stage: str, offset: int) -> None:
         self._run, self._path, self.stage, self._offset = run, run / "metrics.jsonl", stage, offset
-        self._events: epath.Path | None = None
+        self._files: tuple[GrowingFile, ...] = ()
 
     def resume_after(self, step: int) -> None:
         """Forget what was logged after the checkpoint at `step`, since it is about to be logged again."""
@@ -38,18 +38,17 @@ class MetricsLog:
         if last == 0:  # With no checkpoint at all, even the line for step 0 comes again.
             last = -1
         kept = [line for line in read_json_lines(self._path) if line["step"] <= last]
-        write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in kept).encode())
-        (self._run / "tensorboard").mkdir(exist_ok=True)
+        lines = GrowingFile(self._path, "".join(json.dumps(line) + "\n" for line in kept).encode())
         # TensorBoard reads the files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        self._events = self._run / "tensorboard" / f"events.out.tfevents.{seconds}.{nanoseconds:09}"
+        events = self._run / "tensorboard" / f"events.out.tfevents.{seconds}.{nanoseconds:09}"
         header = Event(wall_time=seconds, file_version="brain.Event:2")
         # This tells TensorBoard, too, to drop what it has from this step on.
         restart = Event(wall_time=seconds, step=last + 1, session_log=SessionLog(status=SessionLog.START))
-        append(self._events, _encoded(header) + _encoded(restart))
+        self._files = lines, GrowingFile(events, _encoded(header) + _encoded(restart))
 
     def write(self, step: int, values: dict[str, Any]) -> None:
-        if self._events is None:
+        if not self._files:
             return
         line = {"step": self._offset + step, "stage": self.stage}
         event = Event(step=self._offset + step, wall_time=time.time())
@@ -59,5 +58,10 @@ class MetricsLog:
             else:
                 line[name] = value if math.isfinite(value) else None  # JSON has no NaN.
                 event.summary.value.add(tag=f"{self.stage}/{name}", simple_value=value)
-        append(self._path, (json.dumps(line) + "\n").encode())
-        append(self._events, _encoded(event))
+        lines, events = self._files
+        lines.append((json.dumps(line) + "\n").encode())
+        events.append(_encoded(event))
+
+    def flush(self) -> None:
+        for file in self._files:
+            file.flush()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from fsl_jax.arrays import Arrays
@@ -60,6 +61,11 @@ class Optimizer:
         rates = optax.GradientTransformationExtraArgs(optax.init_empty_state, descend)
         return optax.chain(clip, *DIRECTIONS[self.name](self, groups), rates)
 
+    @property
+    def takes_split_weights(self) -> bool:
+        """Muon multiplies each matrix by itself many times, which a split one would make slow."""
+        return self.name != "muon"
+
     def _rate(self, group: Group, dimensions: int, scheduled: Any) -> Any:
         scale = (self.backbone_scale if group.is_backbone else 1) * (1 if dimensions > 1 else self.vector_scale)
         return scale * (self.learning_rate if group.name in self.constant_for else scheduled)
@@ -95,6 +101,12 @@ def _muon(settings: Optimizer, groups: Groups) -> optax.GradientTransformation:
     return optax.partition({"muon": muon, "adam": optax.scale_by_adam(b1=settings.momentum)}, kinds)
 
 
+def _trusted(update: jax.Array, param: Any) -> jax.Array:
+    """`optax.scale_by_trust_ratio`, which reads both arrays twice to guard a gradient that is never taken here."""
+    update_norm, param_norm = (jnp.sqrt(jnp.square(array).sum()) for array in (update, param))
+    return update * jnp.where((update_norm > 0) & (param_norm > 0), 0.001 * param_norm / update_norm, 1)
+
+
 DIRECTIONS: dict[str, Callable[[Optimizer, Groups], list[optax.GradientTransformation]]] = {
     "adamw": lambda settings, _: [optax.scale_by_adam(b1=settings.momentum), _decay(settings)],
     "muon": lambda settings, groups: [_muon(settings, groups), _decay(settings)],
@@ -102,7 +114,7 @@ DIRECTIONS: dict[str, Callable[[Optimizer, Groups], list[optax.GradientTransform
     # Layer-wise adaptive rate scaling. `optax.lars` applies the rate before the momentum; the SSL papers, after.
     "lars": lambda settings, _: [
         _decay(settings),
-        optax.masked(optax.scale_by_trust_ratio(trust_coefficient=0.001), _matrices),
+        optax.masked(optax.stateless_with_tree_map(_trusted), _matrices),
         optax.trace(settings.momentum, settings.nesterov),
     ],
 }

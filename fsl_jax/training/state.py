@@ -1,5 +1,6 @@
 """The state of training, and the one tree that says where each of its arrays lives."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +29,7 @@ def starting_state(params: Arrays, buffers: Arrays, key: Array, optimizer: optax
     return State(params, buffers, optimizer.init(params), key, zero, zero, zero)
 
 
-def laid_out(shapes: State, split_axes: dict[str, int], mesh: Mesh | AbstractMesh) -> State:
+def laid_out(shapes: State, split_axes: Mapping[str, int | None], mesh: Mesh | AbstractMesh) -> State:
     """The state's shapes, each with its sharding. What the optimiser keeps of a parameter lives where that does."""
     arrays = shapes.params | shapes.buffers
     for name in split_axes:

@@ -1,6 +1,7 @@
 """The one training step: jitted over flat state, donated, and sharded over the batch."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import optax
 from jax.sharding import AbstractMesh, Mesh
 from jaxtyping import Array, PRNGKeyArray
 
+from fsl_jax import ops
 from fsl_jax.arrays import Arrays, builder, named_arrays
 from fsl_jax.data.feed import Batch
 from fsl_jax.sharding import by_rows, place, replicated
@@ -22,7 +24,7 @@ class Program:
 
     `step(state, batch, stop)` returns the next state, the metrics and `halt`. `stop` holds a flag for each device.
     `halt` holds whether any was set and the count of steps skipped in a row, and is the same on every host, so that
-    all leave the loop together.
+    all leave the loop together. `several_steps` takes a stack of batches, and stacks the metrics.
     """
 
     def __init__(self, task: Task, optimizer: Optimizer, steps: int, mesh: Mesh | AbstractMesh) -> None:
@@ -31,14 +33,11 @@ class Program:
         self._transformation = optimizer.build(steps, self._groups)
         self._start = partial(starting_state, optimizer=self._transformation)
         shapes = jax.eval_shape(self._start, *self._split(task), np.zeros(2, np.uint32))
-        self.layout = laid_out(shapes, task.split_axes(mesh.size), mesh)
+        self.layout = laid_out(shapes, self._default_axes(shapes) | task.split_axes(mesh.size), mesh)
         shardings = shardings_of(self.layout)
-        self.step = jax.jit(
-            self._step,
-            in_shardings=(shardings, by_rows(mesh), by_rows(mesh)),
-            out_shardings=(shardings, replicated(mesh), replicated(mesh)),
-            donate_argnums=0,
-        )
+        jit = partial(jax.jit, out_shardings=(shardings, replicated(mesh), replicated(mesh)), donate_argnums=0)
+        self.step = jit(self._step, in_shardings=(shardings, by_rows(mesh), by_rows(mesh)))
+        self.several_steps = jit(self._several_steps, in_shardings=(shardings, by_rows(mesh, 1), by_rows(mesh)))
 
     def initial_state(self, task: Task, key: PRNGKeyArray) -> State:
         """Each device receives its own part of the task's arrays, and makes its own part of the optimiser's."""
@@ -49,6 +48,10 @@ class Program:
 
     def task_at(self, state: State) -> Task:
         return self._build(state.params | state.buffers)
+
+    def _default_axes(self, shapes: State) -> dict[str, int | None]:
+        arrays = shapes.params | shapes.buffers if self.optimizer.takes_split_weights else {}
+        return {name: ops.storage_axis(array.shape, self.mesh.size) for name, array in arrays.items()}
 
     def _split(self, task: Task) -> tuple[Arrays, Arrays]:
         arrays = named_arrays(task)
@@ -62,9 +65,18 @@ class Program:
         loss, metrics = task.loss(batch, key)
         return loss, (metrics, self._split(task)[1])
 
+    def _several_steps(self, state: State, batches: Batch, stop: Array) -> tuple[State, Metrics, Array]:
+        def one(state: State, batch: Batch) -> tuple[State, Any]:
+            state, metrics, halt = self._step(state, batch, stop)
+            return state, (metrics, halt)
+
+        state, (metrics, halts) = jax.lax.scan(one, state, batches)
+        return state, metrics, halts.max(0)
+
     def _step(self, state: State, batch: Batch, stop: Array) -> tuple[State, Metrics, Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+        mesh, is_split = self.mesh.abstract_mesh, self.optimizer.takes_split_weights
+        with jax.sharding.use_abstract_mesh(mesh), ops.weights_are_split(is_split):
             with_gradients = jax.value_and_grad(self._loss, has_aux=True)
             (loss, (metrics, buffers)), gradients = with_gradients(state.params, state.buffers, batch, key)
         updates, moments = self._transformation.update(gradients, state.optimizer, state.params, step=state.step)

@@ -195,7 +195,7 @@ def test_both_feeds_give_the_samplers_rows(folders, all_devices, placement):
     split = open_dataset("folder", str(folders), side=16).splits["val"]
     sample = shuffled_sampler(len(split), 8, (0,))
     for step, batch in zip(
-        (5, 6), batches(split, sample, range(5, 7), data_mesh(all_devices[:4]), placement), strict=True
+        (5, 6), batches(split, sample, [range(5, 6), range(6, 7)], data_mesh(all_devices[:4]), placement), strict=True
     ):
         np.testing.assert_array_equal(batch["images"], split.images[split.rows[sample(step)]])
         np.testing.assert_array_equal(batch["labels"], split.labels[sample(step)])

@@ -4,6 +4,7 @@ import pytest
 from jax import lax
 
 from fsl_jax import ops
+from fsl_jax.ops import attention
 from fsl_jax.sharding import data_mesh
 from tests.support import normal, relative_error
 
@@ -74,7 +75,7 @@ def test_pools_match_xla(sides, pool, size, padding):
         return lax.reduce_window(x, -np.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), padding)
 
     assert_same_values_and_gradients(pool, oracle, normal(2, *sides, 4))
-    with ops.stock_ops(True):
+    with ops.traced_for("any"):
         np.testing.assert_array_equal(pool(normal(2, *sides, 4)), oracle(normal(2, *sides, 4)))
 
 
@@ -97,7 +98,7 @@ def test_in_bfloat16_values_and_gradients_are_off_by_little_more_than_their_roun
         return value, *pull(normal(*value.shape, seed=1).astype("bfloat16").astype(value.dtype))
 
     narrow = [normal(*sides).astype("bfloat16") for sides in (shape, kernel)]
-    with ops.stock_ops(True):
+    with ops.traced_for("any"):
         exact = jax.jit(everything)(*(array.astype(np.float32) for array in narrow))
     for found, expected in zip(jax.jit(everything)(*narrow), exact, strict=True):
         assert found.dtype == "bfloat16" and relative_error(found.astype(np.float32), expected) < 0.008
@@ -107,10 +108,10 @@ def test_a_tie_passes_the_gradient_on_once():
     assert jax.grad(lambda x: ops.halving_max_pool(x).sum())(np.ones((1, 4, 4, 1), np.float32)).sum() == 4
 
 
-def test_stock_ops_is_part_of_the_trace_cache():
+def test_traced_for_is_part_of_the_trace_cache():
     arguments = normal(4, 8, 8, 16), normal(3, 3, 16, 16), 1, 1
     assert "stablehlo.convolution" not in ops.conv.lower(*arguments).as_text()
-    with ops.stock_ops(True):
+    with ops.traced_for("any"):
         assert "stablehlo.convolution" in ops.conv.lower(*arguments).as_text()
 
 
@@ -122,3 +123,9 @@ def test_a_batch_of_solves_matches_numpy_and_makes_no_batched_lapack_call():
     # Such a call on each core's device hangs training.
     calls = [line for line in solve.lower(matrices, right).as_text().splitlines() if "@lapack_" in line]
     assert not any("tensor<4x" in call for call in calls) and (calls or jax.default_backend() != "cpu")
+
+
+@pytest.mark.parametrize("tokens", [4, 5])
+def test_fused_attention_masks_its_padding(tokens):
+    parts = normal(3, 2, tokens, 2, 8)
+    assert relative_error(attention._fused(*parts, implementation="xla"), np.asarray(ops.attend(*parts))) < 1e-5

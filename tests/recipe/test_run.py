@@ -13,6 +13,7 @@ from fsl_jax.ops import fitted_mesh
 from fsl_jax.recipe import load_config
 from fsl_jax.recipe.loading import changed
 from fsl_jax.report.tables import caveats
+from fsl_jax.training.loop import Plan
 from tests.support import flags, metrics_of, results_of, tiny, write_class_folders, write_timm_folder
 
 EPISODES = dict(
@@ -71,6 +72,22 @@ def test_running_again_changes_nothing_and_more_steps_continue(finished, folders
     cli(*protonet(folders, run, train__steps=8))
     assert metrics_of(run)[:-1] == metrics_of(finished) and metrics_of(run)[-1]["step"] == 8
     assert json.loads((run / "results-1.json").read_text()) == results_of(finished)
+
+
+def test_several_steps_at_once_give_the_same_run(finished, folders, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("fsl_jax.recipe.stages.steps_at_once", lambda pixels: 10)
+    spans, real_spans = [], Plan.spans
+    monkeypatch.setattr(Plan, "spans", lambda *arguments: spans.extend(real_spans(*arguments)) or spans)
+    cli(*protonet(folders, tmp_path, data__placement="device", train__log_every=3))
+    assert spans == [range(3), range(3, 6)]
+    losses, expected = ([line["loss"] for line in metrics_of(run)[1:]] for run in (tmp_path, finished))
+    assert losses == pytest.approx([(2 * expected[0] + expected[1]) / 3, (expected[2] + 2 * expected[3]) / 3], rel=1e-4)
+    assert results_of(tmp_path)["few_shot"] == results_of(finished)["few_shot"]
+
+
+def test_spans_never_pass_over_a_step_that_is_due():
+    spans = Plan(steps=43, log_every=12, checkpoint_every=18, validate_every=30).spans(9, 10)
+    assert [span.stop for span in spans] == [10, 11, 12, 18, 24, 30, 36, 42, 43]
 
 
 def test_a_run_folder_is_refused_when_it_differs_is_held_or_is_something_else(finished, folders, cli, tmp_path):

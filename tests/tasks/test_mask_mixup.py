@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from scipy import stats
 
 from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.data.samplers import EpisodeShape
@@ -54,6 +55,12 @@ def test_smaller_crops_train_the_encoder_but_leave_its_statistics_alone():
 def test_impossible_options_are_refused(options, message):
     with pytest.raises(UserError, match=message):
         small_task(**options)
+
+
+@pytest.mark.parametrize("blending", [0.3, 1.0, 4.0])
+def test_ratios_are_the_larger_share_of_a_beta_draw(blending):
+    ratios = np.asarray(small_task(blending=blending)._ratios(KEY, 2000))
+    assert stats.kstest(ratios, lambda x: 2 * stats.beta.cdf(x, blending, blending) - 1).statistic < 0.04
 
 
 def test_saliency_matches_finite_differences():

@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import socket
 import time
@@ -120,6 +121,18 @@ def test_when_one_process_dies_the_other_exits(launch, uninterrupted, tmp_path):
     victim.kill()
     survivor.communicate(timeout=120)
     assert survivor.returncode != 0
+
+
+@pytest.mark.parametrize(("count", "moment"), [(1, "Testing mix"), (2, "Running in")])
+def test_sigterm_outside_the_loop_asks_to_be_started_again(launch, uninterrupted, tmp_path, count, moment):
+    run = shutil.copytree(uninterrupted, tmp_path / "run")
+    (run / "results.json").unlink()
+    processes = launch(run, count)
+    while moment not in (line := processes[0].stderr.readline()):
+        assert line
+    for process in processes:
+        process.terminate()
+    assert "Run the same command" in finish(processes, status=75)[0][1]
 
 
 def test_a_failed_save_leaves_the_earlier_checkpoint_whole(launch, uninterrupted, tmp_path):

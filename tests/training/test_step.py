@@ -10,10 +10,11 @@ from flax import nnx
 
 from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.errors import UserError
+from fsl_jax.ops import traced_for
 from fsl_jax.recipe import recipe, stage
-from fsl_jax.recipe.dry_run import collectives
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.sharding import data_mesh
+from fsl_jax.training.costs import costs_of
 from fsl_jax.training.step import Program
 from tests.support import blank_encoder, new_encoder, normal
 
@@ -30,7 +31,7 @@ CASES = {
     "simsiam": (CONV, "simsiam", dict(batch_size=16, method=dict(projector=(12, 6), predictor=12), augment=VIEWS)),
     "supervised": (VIT, "supervised", dict(batch_size=16)),
     "prototypical": (CONV, "prototypical", dict(batch_size=1, episode=EPISODE)),
-    "dual": (CONVNEXT, "prototypical", dict(batch_size=2, episode=EPISODE, support_depths=(2,))),
+    "dual": (CONVNEXT, "prototypical", dict(batch_size=1, episode=dict(way=3, shot=1, queries=3), support_depths=(2,))),
     "distil": (CONVNEXT, "distil", dict(batch_size=16, support_depths=(2,))),
     "mask_mixup": (CONV, "mask_mixup", dict(batch_size=4, episode=EPISODE, method=dict(grid=3, masked_blocks=2))),
 }
@@ -84,8 +85,30 @@ def test_any_number_of_devices_gives_the_same_step(case, all_devices):
     assert_close(shared["gradients"], alone["gradients"], 1e-4)
     assert_close(shared["state"].buffers, alone["state"].buffers, 1e-5)
     if case in ("simclr", "barlow", "byol", "simsiam"):
-        moved = [shape for kind, shape, _ in collectives(shared["program"].as_text()) if kind != "all-reduce"]
+        collectives = costs_of(shared["program"].as_text()).collectives
+        moved = [shape for step in collectives if step.kind != "all-reduce" for shape, _ in step.results]
         assert all(np.prod(shape) <= 32 * 24 for shape in moved), "only embeddings may cross devices"
+
+
+@pytest.mark.parametrize(
+    ("make_encoder", "task", "settings", "count"),
+    [
+        (CONVNEXT, "barlow_twins", dict(batch_size=8, method=dict(projector=(24, 24)), augment=VIEWS), 8),
+        (CONVNEXT, "simclr", dict(batch_size=8, method=dict(projector=(24, 8)), augment=VIEWS), 4),
+        (partial(new_encoder, "resnet12", 7, widths=(8, 8)), *CASES["mask_mixup"][1:], 4),
+    ],
+)
+def test_a_gpus_program_with_split_weights_takes_the_cpus_step(
+    make_encoder, task, settings, count, all_devices, monkeypatch
+):
+    alone = one_step(make_encoder, task, settings, all_devices[:1])
+    monkeypatch.setattr("fsl_jax.ops.weights.SMALLEST_SPLIT", 64)
+    with traced_for("gpu"):
+        shared = one_step(partial(make_encoder, precision="float32"), task, settings, all_devices[:count])
+    assert sum(not gradient.is_fully_replicated for gradient in shared["gradients"].values()) >= 4
+    assert float(shared["loss"]) == pytest.approx(float(alone["loss"]), rel=2e-5)
+    assert_close(shared["gradients"], alone["gradients"], 1e-4)
+    assert_close(shared["state"].buffers, alone["state"].buffers, 1e-5)
 
 
 @pytest.mark.parametrize("case", ["simclr", "barlow"])

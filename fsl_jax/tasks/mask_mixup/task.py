@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.special import betaincinv
 
 from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.augment import crop, mixing, random_boxes
@@ -23,6 +24,8 @@ from fsl_jax.tasks.base import Metrics, Setup
 from fsl_jax.tasks.mask_mixup.inputs import Crops, Fused, Groups, Inputs, Mixed, Salience
 from fsl_jax.tasks.mask_mixup.pictures import crop_rows, support_rows
 from fsl_jax.tasks.supervised import Supervised, cross_entropy
+
+RATIO_QUANTILES = 4096
 
 
 class MaskMixup(Supervised):
@@ -112,8 +115,9 @@ class MaskMixup(Supervised):
 
     def _ratios(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
         """Beta-distributed, with the larger share going to the first of each pair, so that every support leads one."""
-        ratios = jax.random.beta(key, self.blending, self.blending, (count,))
-        return jnp.maximum(ratios, 1 - ratios)
+        # From a table of the law's upper half, because `jax.random.beta` loops until it has a sample.
+        levels = 0.5 + (np.arange(RATIO_QUANTILES) + 0.5) / (2 * RATIO_QUANTILES)
+        return jax.random.choice(key, betaincinv(self.blending, self.blending, levels).astype(np.float32), (count,))
 
     def _mix(self, key: PRNGKeyArray, support: Array, foreground: Array, stored: Array, labels: Array) -> Mixed:
         """Each support with the next of its class, or at one shot with a second view of itself."""
@@ -139,12 +143,19 @@ class MaskMixup(Supervised):
     def _fuse(self, key: PRNGKeyArray, support: Array, foreground: Array, labels: Array) -> Fused:
         """Each support with a random one of its episode."""
         order_key, ratio_key = jax.random.split(key)
-        episodes = np.arange(len(support)).reshape(-1, self.setup.episode.way * self.setup.episode.shot)
-        partner = jax.random.permutation(order_key, episodes, axis=1, independent=True).ravel()
+        count = self.setup.episode.way * self.setup.episode.shot
+        places = np.tile(np.arange(count), (len(support) // count, 1))
+        order = jax.random.permutation(order_key, places, axis=1, independent=True)
+
+        def partners(rows: Array) -> Array:
+            # Indexed within its episode, so that nothing leaves the episode's device.
+            by_episode = rows.reshape(-1, count, *rows.shape[1:])
+            return jax.vmap(lambda episode, order: episode[order])(by_episode, order).reshape(rows.shape)
+
         ratio = self._ratios(ratio_key, len(support))
-        images, share = mixing.saliency_fuse((support, support[partner]), (foreground, foreground[partner]), ratio)
+        images, share = mixing.saliency_fuse((support, partners(support)), (foreground, partners(foreground)), ratio)
         targets = jax.nn.one_hot(labels, self.setup.classes)
-        return Fused(images, share[:, None] * targets + (1 - share[:, None]) * targets[partner])
+        return Fused(images, share[:, None] * targets + (1 - share[:, None]) * partners(targets))
 
     def features(self, images: Groups, key: PRNGKeyArray) -> Groups:
         """Groups of one size in one pass, so that batch norm sees them together and every device takes a share."""
