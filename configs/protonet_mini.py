@@ -2,8 +2,8 @@
 
     fsl-jax train --config=protonet_mini --config.data.path=mini-imagenet/
 
-Expect about 50.3 / 68.6 (5-way 1-shot / 5-shot, ± 0.2) by angle and 47.3 / 68.6 by distance, in about 50 minutes on
-two CPU cores. Published, by distance and with a network trained for each shot: 49.4 / 68.2.
+Expect about 50.3 / 68.6 (5-way 1-shot / 5-shot, ± 0.2) by angle and 47.3 / 68.6 by distance, in an estimated
+50 minutes on two CPU cores. Published, by distance and with a network trained for each shot: 49.4 / 68.2.
 """
 
 from ml_collections import ConfigDict
