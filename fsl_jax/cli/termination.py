@@ -5,7 +5,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 
 # EX_TEMPFAIL: the run is saved and asks to be started again.
 INTERRUPTED_STATUS = 75
@@ -26,9 +25,11 @@ def leave_on_sigterm() -> None:
         while signals.recv(1)[0] != signal.SIGTERM or signal.getsignal(signal.SIGTERM) is not outside_the_loop:
             pass
         print("Stopped. What was saved is whole. Run the same command to continue.", file=sys.stderr, flush=True)
-        if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
-            time.sleep(LINGER_SECONDS)
-        os._exit(INTERRUPTED_STATUS)
+        has_peers = "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+        # No daemon, so that a command that ends meanwhile waits for it, and every host gives the same status.
+        leaving = threading.Timer(LINGER_SECONDS * has_peers, os._exit, [INTERRUPTED_STATUS])
+        leaving.daemon = False
+        leaving.start()
 
     reading, writing = socket.socketpair()
     writing.setblocking(False)
