@@ -27,4 +27,5 @@ def get_config() -> ConfigDict:
     config.init_from = "timm/convnext_tiny.fb_in1k"
     config.model.image_size = 128
     config.data.name = "folder"
+    config.data.labels = "none"
     return config

@@ -44,6 +44,25 @@ def require_format(found: object, supported: int, what: object) -> None:
         raise UserError(f"{what} has format version {found}; this fsl_jax reads {supported}. Upgrade fsl_jax.")
 
 
+def how_to_set(key: str, value: object) -> str:
+    """A setting of how data is read, as each command spells it."""
+    return f"--{key}={value} (--config.data.{key}={value} in train)"
+
+
+@contextmanager
+def blaming(path: object, kind: str) -> Iterator[None]:
+    """Around the reading of a user's file. A damaged one can raise any error at all from inside a library."""
+    try:
+        yield
+    except (UserError, PermissionError, FileNotFoundError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in OUT_OF_SPACE:
+            raise
+        cause = ascii(str(error) or type(error).__name__)[1:-1][:200]
+        raise UserError(f"{path} is truncated or damaged, or is not {kind} ({cause}). Get a fresh copy.") from None
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Around the imports of an optional dependency."""

@@ -44,7 +44,7 @@ def test_a_run_on_decomposed_names_is_found_finished_and_continues_on_its_own_sp
     assert results_of(run) == results_of(stored) and not (run / "results-1.json").exists()
     cli(*TRAIN, *flags(train__steps=3))
     assert metrics_of(run)[:-1] == metrics_of(stored) and metrics_of(run)[-1]["step"] == 3
-    assert results_of(run)["data"] == results_of(stored)["data"]
+    assert results_of(run)["data"] == results_of(stored)["data"] | {"framing": "centre"}
     assert results_of(run)["stages"][0] == results_of(stored)["stages"][0]
     assert not any("training classes" in warning for warning in results_of(run)["warnings"])
 
@@ -81,6 +81,7 @@ def test_a_store_whose_source_is_gone_and_a_runs_model_give_their_record(commit,
     episodes = "--split=all", "--shot=1", "--queries=2", "--episodes=50"
     found = json.loads(cli("evaluate", "--model", RELEASED / f"run_{commit}", "--data=fc100", *episodes, "--json"))
     expected = json.loads((RELEASED / f"evaluation_{commit}.json").read_text())
+    assert found["data"].pop("framing") == "centre"
     assert found | {"versions": None, "hardware": None} == expected | {"versions": None, "hardware": None}
 
 

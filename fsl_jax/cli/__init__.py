@@ -3,6 +3,7 @@
 import importlib
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 
 from fsl_jax.cli.arguments import parse
@@ -35,6 +36,7 @@ def execute(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> None:
     restart_tuned()
+    warnings.filterwarnings("ignore", module="PIL")  # Of damaged metadata, which costs nothing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A file's name may be any bytes.
     words = sys.argv[1:] if argv is None else argv

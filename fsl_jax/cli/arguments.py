@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
 
 from fsl_jax.errors import UserError
 
@@ -82,6 +83,15 @@ def _parser() -> argparse.ArgumentParser:
             default="auto",
             help="for classes without names: whether a number means one class in every split",
         )
+        reader.add_argument(
+            "--labels", default="auto", help="where the classes are: folders, subfolders, none, or a table's column"
+        )
+        reader.add_argument(
+            "--framing",
+            choices=["auto", "whole", "centre"],
+            default="auto",
+            help="default: the whole image, but a benchmark's centre square",
+        )
     for classifying in (predict, fit):
         classifying.add_argument("--model", help=f"{MODEL_HELP} (default: DINOv2-S)")
         classifying.add_argument("--head", help="any that `evaluate` takes (default: calibrated_ridge)")
@@ -93,6 +103,11 @@ def _parser() -> argparse.ArgumentParser:
         hosts.add_argument("--processes", type=int)
         hosts.add_argument("--process-id", type=int)
     return parser
+
+
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags that say how data is read, under the names that `open_dataset` takes."""
+    return {key: getattr(arguments, key) for key in ("boxes", "resplit", "numbering", "labels", "framing")}
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -6,6 +6,7 @@ import json
 
 import jax
 
+from fsl_jax.cli.arguments import reading_options
 from fsl_jax.data.dataset import OWN, name_and_path, open_dataset
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError
@@ -29,14 +30,7 @@ def command(arguments: argparse.Namespace) -> None:
     )
     name, path = name_and_path(arguments.data, arguments.source)
     encoder, default_head = open_model(arguments.model, image_size=arguments.image_size)
-    dataset = open_dataset(
-        name,
-        path,
-        side=encoder.image_size,
-        boxes=arguments.boxes,
-        resplit=arguments.resplit,
-        numbering=arguments.numbering,
-    )
+    dataset = open_dataset(name, path, side=encoder.image_size, **reading_options(arguments))
     wait_for_all_hosts("data prepared")
     if not dataset.labelled:
         raise UserError(f"Evaluation needs labels, but the images of {path} are not in class folders.")

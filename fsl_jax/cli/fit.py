@@ -17,18 +17,23 @@ MOST_SUSPECTS = 20
 def named_examples(arguments: argparse.Namespace) -> LabelledImages | None:
     if not arguments.support:
         return None
-    return LabelledImages.open(arguments.support, boxes=arguments.boxes, numbering=arguments.numbering)
+    return LabelledImages.open(
+        arguments.support, boxes=arguments.boxes, numbering=arguments.numbering, labels=arguments.labels
+    )
 
 
 def fitted_classifier(arguments: argparse.Namespace, examples: LabelledImages | None) -> FewShotClassifier:
     """The saved classifier if one is named, or a new one, with the examples added."""
-    if arguments.classifier and (arguments.model or arguments.image_size or arguments.head):
-        raise UserError("A saved classifier holds its own model and head. Leave out --model, --image-size and --head.")
+    framing = arguments.framing.replace("auto", "")
+    if arguments.classifier and (arguments.model or arguments.image_size or arguments.head or framing):
+        raise UserError(
+            "A saved classifier holds its own model and head. Leave out --model, --image-size, --framing and --head."
+        )
     if arguments.classifier:
         classifier = FewShotClassifier.load(arguments.classifier)
     else:
         model, head = arguments.model or DEFAULT_MODEL, arguments.head or DEFAULT_HEAD
-        classifier = FewShotClassifier(model, head=head, image_size=arguments.image_size)
+        classifier = FewShotClassifier(model, head=head, image_size=arguments.image_size, framing=framing or "whole")
     if classifier.head.transductive:
         note(
             f"The head {classifier.head_name} is transductive: each answer depends on the other queries given with it."

@@ -3,11 +3,12 @@
 import argparse
 import csv
 import io
+import os
 import sys
 
 from fsl_jax.cli.fit import fitted_classifier, named_examples
 from fsl_jax.console import note
-from fsl_jax.data.images import image_files
+from fsl_jax.data.readers import image_files
 from fsl_jax.errors import UserError
 from fsl_jax.outputs import same_file_as
 from fsl_jax.report.predictions import HEADER, PREDICTIONS, prediction_row
@@ -30,7 +31,7 @@ def command(arguments: argparse.Namespace) -> None:
     files = [file for path in arguments.images for file in image_files(path)]
     examples = named_examples(arguments)
     models = filter(None, [arguments.classifier, arguments.model])
-    inputs = [*files, *models, *(examples.files if examples else [])]
+    inputs = [*map(os.fspath, files), *arguments.images, *models, *(examples.files if examples else [])]
     _require_free_outputs(arguments.output, arguments.contact_sheet, inputs)
     classifier = fitted_classifier(arguments, examples)
     classifier.threshold = arguments.threshold or classifier.threshold
@@ -46,7 +47,7 @@ def command(arguments: argparse.Namespace) -> None:
 
     for path, probabilities in classifier.stream_proba(files, skip):
         ranked = classifier.ranked(probabilities, arguments.top_k)
-        writer.writerows(prediction_row(path, str(label), probability) for label, probability in ranked)
+        writer.writerows(prediction_row(str(path), str(label), probability) for label, probability in ranked)
         best_label, best_probability = ranked[0]
         answers.append((path, str(best_label), best_probability))
     if isinstance(table, io.StringIO) and arguments.output:

@@ -11,10 +11,11 @@ import numpy as np
 from fsl_jax.console import note
 from fsl_jax.data import glyphs, splits
 from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
+from fsl_jax.data.decoding import Decoder
 from fsl_jax.data.download import download
 from fsl_jax.data.numbering import NUMBERED, with_numbering
 from fsl_jax.data.readers import TFDS, find_source
-from fsl_jax.data.records import Source
+from fsl_jax.data.records import Source, reading_line
 from fsl_jax.data.splits import Split
 from fsl_jax.data.store import FORMAT_VERSION, SPLITS, Store, prepared, prepared_earlier
 from fsl_jax.errors import UserError, look_up, suggestion
@@ -32,6 +33,8 @@ class Dataset:
     split_by: str
     generated: bool = False
     from_imagenet: bool = False
+    is_complete_benchmark: bool = False
+    missing_classes: tuple[str, ...] = ()
 
     @property
     def labelled(self) -> bool:
@@ -47,6 +50,7 @@ class Dataset:
             "fingerprint": self.fingerprint,
             "split_by": self.split_by,
             "stored_size": self.store.images.shape[1],
+            "framing": self.store.framing,
             "splits": {
                 name: {"classes": len(split.classes) * self.labelled, "images": len(split)}
                 for name, split in self.splits.items()
@@ -69,40 +73,60 @@ def open_dataset(
     boxes: bool = False,
     resplit: bool = False,
     numbering: str = "auto",
+    labels: str = "auto",
+    framing: str = "auto",
     split_seed: int = 0,
+    plain: bool = False,
     spelling: Callable[[str], str] | None = None,
+    note: Callable[[str], object] = note,
 ) -> Dataset:
     """`name` is a benchmark, `glyphs`, `tfds:NAME`, or `folder` for the user's own data at `path`.
 
     Images are stored at up to `side` px. Without a path, a benchmark is the copy that `prepare` was last given, or
-    its official download. `spelling` names the classes anew from the source's own labels.
+    its official download. `plain` decodes any data as benchmarks are. `spelling` names the classes anew from the
+    source's own labels. `note` is told what was read.
     """
     if name == GLYPHS and not path:
-        store = prepared(open_source(name, side=side), (GLYPHS, glyphs.VERSION, side), side)
+        store = prepared(open_source(name, side=side), (GLYPHS, glyphs.VERSION, side), Decoder(side, "centre"))
         return Dataset("glyphs (generated)", store, *splits.seeded(Split.whole(store), split_seed), generated=True)
     benchmark, location = BENCHMARKS.get(name), _location(name, path)
-    identity = (location, boxes, _wanted_classes(name))
+    source = None
     if location.startswith(TFDS) or Path(location).exists():
-        source = open_source(name, location, side=side, boxes=boxes)
-        store = prepared(source, identity, side)
-        if spelling:
+        source = open_source(name, location, side=side, boxes=boxes, labels=labels)
+
+    def stored(plain: bool) -> Store:
+        usual_framing = "centre" if plain else "whole"
+        decoder = Decoder(side, usual_framing if framing == "auto" else framing, plain)
+        identity: tuple[object, ...] = (location, boxes, _wanted_classes(name))
+        if (plain, decoder.framing, labels) != (True, "centre", "auto"):
+            identity += (plain, decoder.framing, labels)
+        store = prepared(source, identity, decoder) if source else prepared_earlier(identity, side, location)
+        if source and spelling:
             store = store.relabelled([spelling(record.label) for record in source.records()])
+        is_settled = benchmark and _has_standard_counts(store, benchmark) and numbering == "auto"
+        return store if is_settled else with_numbering(store, numbering)
+
+    dataset = None
+    is_other_data = source and source.classes and source.classes.isdisjoint(_wanted_classes(name))
+    if benchmark and not is_other_data and (dataset := _as_benchmark(stored(plain=True), benchmark)):
+        dataset = dataclasses.replace(dataset, name=dataset.name + ", cropped to boxes" * boxes)
     else:
-        store = prepared_earlier(identity, side, location)
-    if not (benchmark and _has_standard_counts(store, benchmark)) or numbering != "auto":
-        store = with_numbering(store, numbering)
-    if benchmark and (dataset := _as_benchmark(store, benchmark)):
-        return dataclasses.replace(dataset, name=dataset.name + ", cropped to boxes" * boxes)
-    if name != OWN and not name.startswith(TFDS):
-        note(f"{location} does not hold the classes of {name}, so it is used and reported as your own data.")
-    return Dataset(f"own data ({Path(location).name})", store, *_own_splits(store, resplit, split_seed))
+        if name != OWN and not name.startswith(TFDS):
+            note(f"{location} does not hold the classes of {name}, so it is used and reported as your own data.")
+        store = stored(plain or not source)
+    found = dataset.store if dataset else store
+    counts = dict(zip(found.classes, np.bincount(found.labels).tolist(), strict=True))
+    note(reading_line(f"{found.form} in {location}", counts, source.left_out if source else ()))
+    if dataset and dataset.missing_classes:
+        note(f"This copy lacks {len(dataset.missing_classes)} classes of {name}: {', '.join(dataset.missing_classes)}.")
+    return dataset or Dataset(f"own data ({Path(location).name})", store, *_own_splits(store, resplit, split_seed))
 
 
-def open_source(name: str, path: str = "", *, side: int, boxes: bool = False) -> Source:
+def open_source(name: str, path: str = "", *, side: int, boxes: bool = False, labels: str = "auto") -> Source:
     """The records behind `open_dataset`, with nothing decoded. `side` matters to generated images alone."""
     if name == GLYPHS and not path:
         return glyphs.glyph_source(side)
-    return _narrowed(find_source(_location(name, path), boxes=boxes), set(_wanted_classes(name)))
+    return _narrowed(find_source(_location(name, path), boxes=boxes, labels=labels), set(_wanted_classes(name)))
 
 
 def name_and_path(data: str, path: str = "") -> tuple[str, str]:
@@ -186,15 +210,19 @@ def _as_benchmark(store: Store, benchmark: Benchmark) -> Dataset | None:
     if all(map(NUMBERED.fullmatch, store.classes)):
         parts, how = splits.as_given(store, 0)
         name += " (by its counts; the copy does not name its classes)"
-    elif all(set(classes) & set(store.classes) for classes in standard.values()):
+    elif all(set(classes) & set(store.classes) for classes in standard.values()) or not set(store.classes).difference(
+        *standard.values()
+    ):
         parts, how = splits.by_class(Split.whole(store), standard), "by the standard class lists"
     else:
         return None
     counts, images = [len(part.classes) for part in parts.values()], sum(map(len, parts.values()))
-    if counts != list(map(len, standard.values())) or images != benchmark.images:
+    if not (is_complete := counts == list(map(len, standard.values())) and images == benchmark.images):
         found = f"{sum(counts)} classes; {images:,} images, not {benchmark.images:,}"
         name = f"a non-standard copy of {benchmark.name} ({found})"
-    return Dataset(name, store, parts, how, from_imagenet=benchmark.from_imagenet)
+    absent = set(chain.from_iterable(standard.values())) - set(store.classes)
+    missing = () if all(map(NUMBERED.fullmatch, store.classes)) else tuple(sorted(absent))
+    return Dataset(name, store, parts, how, False, benchmark.from_imagenet, is_complete, missing)
 
 
 def _own_splits(store: Store, resplit: bool, seed: int) -> tuple[dict[str, Split], str]:

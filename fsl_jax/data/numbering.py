@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 
 from fsl_jax.data.store import Store
-from fsl_jax.errors import UserError, look_up
+from fsl_jax.errors import UserError, how_to_set, look_up
 
 NUMBERED = re.compile(r"(train|val|test) class (.+)")
 
@@ -24,7 +25,7 @@ def settled_names(classes: Collection[str], numbering: str) -> dict[str, str]:
     numbers = {name: match[2] for name in sorted(classes) if (match := NUMBERED.fullmatch(name))}
     if not numbers or numbering == "separate":
         return {}
-    how_to_say = "--config.data.numbering={0} (--numbering={0} in other commands)".format
+    how_to_say = partial(how_to_set, "numbering")
     if len(numbers) < len(classes):
         raise UserError(
             "Some of the files name their classes and others only number them, so a class may be in two splits "

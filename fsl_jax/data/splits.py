@@ -59,7 +59,8 @@ class Split:
         if len(self.classes) < shape.way:
             raise UserError(
                 f"The {self.name} split has too few classes: {len(self.classes)}, where {shape.way}-way episodes "
-                f"need {shape.way}. Add classes, or lower the way in {keys}."
+                f"need {shape.way}. Add classes, or lower the way in {keys}. "
+                "If the folders are no classes, train on them with --config.data.labels=none."
             )
         sizes = np.bincount(self.labels)
         if short := np.flatnonzero(sizes < shape.per_class).tolist():
@@ -84,7 +85,7 @@ def as_given(store: Store, seed: int) -> tuple[dict[str, Split], str]:
             raise UserError(
                 f"The {first} and {second} splits overlap in {len(shared)} classes, such as '{shared[0]}', and "
                 "few-shot accuracy needs new classes. Give each class to one split, or pool the images and split them "
-                "anew with --config.data.resplit=True (--resplit in other commands)."
+                "anew with --resplit (--config.data.resplit=True in train)."
             )
     how = "by class, as the source gives it"
     spare = np.random.default_rng(seed).permutation(classes["train"]).tolist()

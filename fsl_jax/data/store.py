@@ -6,6 +6,7 @@ import os
 import shutil
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +16,6 @@ import numpy as np
 from fsl_jax.console import note, progress_bar
 from fsl_jax.cores import usable_cores
 from fsl_jax.data.decoding import IMAGES_A_JOB, Decoder
-from fsl_jax.data.images import open_image
 from fsl_jax.data.records import Source, composed
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.files import cache_folder, digest, read_json, write_json
@@ -33,6 +33,7 @@ class Store:
     fingerprint: str  # Of the pixels, classes and splits, in order.
     form: str
     full_size: bool  # No image had more pixels than are stored, so this store serves any larger size too.
+    framing: str = "centre"
 
     @classmethod
     def open(cls, folder: Path) -> "Store":
@@ -43,9 +44,8 @@ class Store:
         if (folder / "images.u8").stat().st_size != np.prod(shape):
             raise UserError(f"The prepared data in {folder} is damaged. Delete that folder to have it prepared again.")
         images = np.asarray(np.memmap(folder / "images.u8", np.uint8, "r", shape=shape))
-        return cls(
-            images, labels, splits, tuple(index["classes"]), index["fingerprint"], index["form"], index["full_size"]
-        )
+        described = {key: index[key] for key in ("fingerprint", "form", "full_size", "framing") if key in index}
+        return cls(images, labels, splits, tuple(index["classes"]), **described)
 
     def relabelled(self, names: Sequence[str]) -> "Store":
         """The store that the same images would make with these class names, one for each."""
@@ -70,9 +70,9 @@ def _find_store(version: Path, side: int) -> Store | None:
     return next((s for s in stores if s.images.shape[1] == side or (s.full_size and s.images.shape[1] < side)), None)
 
 
-def prepared(source: Source, identity: object, side: int) -> Store:
-    """The source's store with images of `side` px, or of their own size if that is smaller. It is built if need be."""
-    home = _stores_of(identity)
+def prepared(source: Source, identity: object, decoder: Decoder) -> Store:
+    """The source's store at the decoder's side, or at the images' own if that is smaller. It is built if need be."""
+    home, side = _stores_of(identity), decoder.side
     stats = ((file, os.stat(file)) for file in source.files)
     version = home / digest((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats)
     if store := _find_store(version, side):
@@ -85,10 +85,7 @@ def prepared(source: Source, identity: object, side: int) -> Store:
         note(f"Preparing {source.form} in {home}")
         partial_folder = version / "partial"
         try:
-            own_side = _own_side(source, side)
-            if own_side == side or not _write(source, partial_folder, own_side, must_hold_all=True):
-                own_side = side
-                _write(source, partial_folder, side, must_hold_all=False)
+            _, own_side = decoder.fitted_to(source.records, partial(_write_smallest, source, partial_folder))
             folder = partial_folder.rename(version / str(own_side))
         finally:
             shutil.rmtree(partial_folder, ignore_errors=True)
@@ -106,24 +103,27 @@ def prepared_earlier(identity: object, side: int, location: str) -> Store:
     raise UserError(f"{location} is gone, and was not prepared at {side} px. Name another copy of the data.")
 
 
-def _own_side(source: Source, side: int) -> int:
-    """A guess from the first images at the largest side that the source has to give, up to `side`."""
+def _write_smallest(source: Source, folder: Path, decoder: Decoder) -> int:
+    """Write a store, and return its side. The first images suggest the largest that the source has to give."""
     largest = 0
     for record in islice(source.records(), 64):
-        if (largest := max(largest, min(open_image(record.image, side).size))) >= side:
+        if (largest := max(largest, decoder.own_side(decoder.upright(record._replace(box=None))))) >= decoder.side:
             break
-    return min(side, largest or side)
+    if 0 < largest < decoder.side and _write(source, folder, dataclasses.replace(decoder, side=largest), True):
+        return largest
+    _write(source, folder, decoder, must_hold_all=False)
+    return decoder.side
 
 
-def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> bool:
-    """Write a store. With `must_hold_all`, give up and return False at the first image larger than `side`."""
+def _write(source: Source, folder: Path, decoder: Decoder, must_hold_all: bool) -> bool:
+    """With `must_hold_all`, give up and return False at the first image larger than the decoder's side."""
     folder.mkdir(exist_ok=True)
     numbers: dict[str, int] = {}
     labels, splits, hasher, full_size = array("i"), array("b"), hashlib.sha256(), True
     at_once = 32 * IMAGES_A_JOB * usable_cores()
     with (folder / "images.u8").open("wb") as file, progress_bar() as bar:
         job = bar.add_task("Decoding", total=None, status="images")
-        for records, pixels, shrunk in Decoder(side).chunks(source.records(), at_once):
+        for records, pixels, shrunk in decoder.chunks(source.records(), at_once):
             if shrunk and must_hold_all:
                 return False
             full_size &= not shrunk
@@ -141,6 +141,7 @@ def _write(source: Source, folder: Path, side: int, *, must_hold_all: bool) -> b
     np.save(folder / "labels.npy", sorted_labels)
     np.save(folder / "splits.npy", np.asarray(splits))
     fingerprint = _fingerprint(hasher, sorted_labels, np.asarray(splits), classes)
-    index = {"side": side, "full_size": full_size, "form": source.form, "fingerprint": fingerprint}
+    index = {"side": decoder.side, "full_size": full_size, "form": source.form, "fingerprint": fingerprint}
+    index |= {"framing": decoder.framing, "ranges": decoder.ranges or {}}
     write_json(folder / "store.json", {"format_version": FORMAT_VERSION, **index, "classes": classes})
     return True

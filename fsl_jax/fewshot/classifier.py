@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +44,7 @@ class FewShotClassifier:
         head: str = DEFAULT_HEAD,
         image_size: int | None = None,
         threshold: float = 0.0,
+        framing: str = "whole",
     ) -> None:
         if not 0 <= threshold <= 1:
             raise UserError(f"The threshold is a probability from 0 to 1, not {threshold}.")
@@ -50,7 +52,7 @@ class FewShotClassifier:
         self.encoder = model if isinstance(model, Encoder) else load_encoder(model)
         if image_size:
             self.encoder = self.encoder.replace(preprocessing=self.encoder.preprocessing.at_size(image_size))
-        self._decoder = Decoder(self.encoder.image_size)
+        self._decoder = Decoder(self.encoder.image_size, framing)
         self._examples: list[Example] = []
         self._fitted: FittedHead | None = None
 
@@ -72,27 +74,33 @@ class FewShotClassifier:
         if labels is None and isinstance(images, str | os.PathLike):
             images = LabelledImages.open(images)
         if isinstance(images, LabelledImages):
-            given = self._examples_of(images.records(), images.labels({old.label for old in earlier}), earlier)
+            records, labels = images.records, images.labels({old.label for old in earlier})
         elif labels is None:
             raise UserError("Give a label for each image, or one folder with a subfolder for each class.")
         else:
             listed = listed_images(images)
-            given = self._examples_of(map(Record, listed), listed_labels(labels, len(listed)), earlier)
+            records, labels = partial(map, Record, listed), listed_labels(labels, len(listed))
+        decoder = self._decoder if earlier else Decoder(self.encoder.image_size, self._decoder.framing)
+        decoder, given = decoder.fitted_to(
+            records, lambda decoder: self._examples_of(decoder, records(), labels, earlier)
+        )
         examples = merged(earlier, given)
         classes, numbers = np.unique([example.label for example in examples], return_inverse=True)
         if len(classes) < 2:
             raise UserError(f"A classifier needs at least two classes, but the only one is '{classes[0]}'.")
         support = np.stack([example.features for example in examples])
-        self._fitted, self.classes_ = FittedHead.fit(self.head, support, numbers), classes
+        self._fitted, self.classes_, self._decoder = FittedHead.fit(self.head, support, numbers), classes, decoder
         self._examples = [example._replace(features=row) for example, row in zip(examples, support, strict=True)]
         return self
 
-    def _examples_of(self, records: Iterable[Record], labels: list[Any], earlier: list[Example]) -> list[Example]:
+    def _examples_of(
+        self, decoder: Decoder, records: Iterable[Record], labels: list[Any], earlier: list[Example]
+    ) -> list[Example]:
         """The features of an image that is among the `earlier` examples are not computed again."""
         features = {example.content: example.features for example in earlier}
         names: list[str] = []
         contents: list[str] = []
-        for chunk in self._decoded(records, len(labels)):
+        for chunk in self._decoded(decoder, records, len(labels)):
             found = [content_of(square) for square in chunk.pixels]
             if new := {content: row for row, content in enumerate(found) if content not in features}:
                 features |= zip(new, self._embed(chunk.pixels[list(new.values())], "support"), strict=True)
@@ -107,11 +115,11 @@ class FewShotClassifier:
         return embed_rows(self.encoder, pixels, np.arange(len(pixels)), role, self.head.reads)
 
     def _decoded(
-        self, records: Iterable[Record], count: int, on_unreadable: OnUnreadable | None = None
+        self, decoder: Decoder, records: Iterable[Record], count: int, on_unreadable: OnUnreadable | None = None
     ) -> Iterator[Decoded]:
         with progress_bar() as bar:
             job = bar.add_task("Reading", total=count, status="images", visible=count > IMAGES_AT_ONCE)
-            for chunk in self._decoder.chunks(records, IMAGES_AT_ONCE, on_unreadable):
+            for chunk in decoder.chunks(records, IMAGES_AT_ONCE, on_unreadable):
                 yield chunk
                 bar.advance(job, len(chunk.records))
 
@@ -126,7 +134,7 @@ class FewShotClassifier:
                 f"not {len(listed):,}. Give fewer at a time, or use an inductive head."
             )
         skip = (lambda record, error: on_unreadable(record.image, error)) if on_unreadable else None
-        chunks = self._decoded(map(Record, listed), len(listed), skip)
+        chunks = self._decoded(self._decoder, map(Record, listed), len(listed), skip)
         groups = ((chunk.records, self._embed(chunk.pixels, "query")) for chunk in chunks)
         for records, features in _joined(groups) if self.head.transductive else groups:
             for record, probabilities in zip(records, fitted.probabilities(features), strict=True):

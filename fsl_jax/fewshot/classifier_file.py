@@ -78,7 +78,7 @@ def _from_version_1(stored: StoredModel) -> StoredModel:
     notes: dict[str, Any] = {
         "classifier_version": 2,
         "contents": [""] * len(stored.notes["labels"]),
-        "decoder": {"side": stored.preprocessing.image_size, "spare_pixels": 0},
+        "decoder": {"side": stored.preprocessing.image_size, "framing": "centre", "plain": True, "spare_pixels": 0},
     }
     extras = stored.extras | {LEARNT + "weights": stored.extras["weights"]}
     return dataclasses.replace(stored, head="calibrated_ridge", notes=stored.notes | notes, extras=extras)

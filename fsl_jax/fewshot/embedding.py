@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array
 
 from fsl_jax import ops
 from fsl_jax.activations import Readout, pooled
+from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.augment.geometry import resize, to_unit_range
 from fsl_jax.console import progress_bar
 from fsl_jax.data.splits import Split
@@ -41,34 +43,65 @@ def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:
     return mesh.size * min([full, *(size for size in smaller if count <= size * mesh.size)])
 
 
+def _with_narrow_kernels(encoder: Encoder) -> Encoder:
+    """In `mixed` precision, each batch would otherwise convert them again."""
+    arrays = named_arrays(encoder)
+    for name, array in arrays.items():
+        if name.endswith(".kernel") and array.ndim == 2 and min(array.shape) >= ops.FEWEST_NARROWED:
+            arrays[name] = np.asarray(array).astype(jnp.bfloat16)
+    return builder(encoder)(arrays)
+
+
 def _embed_batch(
     encoder: Encoder, images: Array, readouts: tuple[Readout, ...], role: Role, view: View | None, mesh: Mesh
 ) -> list[Array]:
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), ops.products_are_narrow(encoder.precision == "mixed"):
         pixels = resize(view(to_unit_range(images)) if view else images, encoder.image_size)
         activations = encoder.activations(pixels, role)
         return [read(activations).astype(np.float32) for read in readouts]
 
 
-def _embedded_batches(
-    encoder: Encoder, images: np.ndarray, rows: np.ndarray, readouts: tuple[Readout, ...], role: Role, view: View | None
-) -> Iterator[list[Array]]:
-    """The last batch is filled up with repeats."""
-    mesh = ops.fitted_mesh(jax.device_count(), 1 if len(rows) <= FEW_IMAGES else math.inf)
-    size = batch_size(encoder, len(rows), mesh)
-    encoder = jax.device_put(encoder, replicated(mesh))
-    embed = jax.jit(_embed_batch, static_argnums=(2, 3, 4, 5), out_shardings=replicated(mesh))
-    pending = None
-    # Each batch is handed over after the next is launched, so the device never waits for the host.
-    for batch in np.resize(rows, (math.ceil(len(rows) / size), size)):
-        finished, pending = pending, embed(encoder, read_rows(images, batch, mesh), readouts, role, view, mesh)
-        if finished is not None:
-            yield finished
-    if pending is not None:
-        yield pending
+class Embedder:
+    """An encoder that is placed on the devices once, for any number of calls."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self._mesh = ops.fitted_mesh(1, most_cores=1)
+        narrowed = _with_narrow_kernels(encoder) if encoder.precision == "mixed" else encoder
+        self._placed = jax.device_put(narrowed, replicated(self._mesh))
+
+    def batches(
+        self, images: np.ndarray, rows: np.ndarray, readouts: Sequence[Readout], role: Role, view: View | None = None
+    ) -> Iterator[list[np.ndarray]]:
+        """Each readout of `images[rows]`, a batch at a time."""
+        mesh, size = self._mesh, batch_size(self.encoder, len(rows), self._mesh)
+        embed = jax.jit(_embed_batch, static_argnums=(2, 3, 4, 5), out_shardings=replicated(mesh))
+
+        def launch(batch: np.ndarray) -> list[Array]:
+            return embed(self._placed, read_rows(images, batch, mesh), tuple(readouts), role, view, mesh)
+
+        batches = np.resize(rows, (math.ceil(len(rows) / size), size))  # The last is filled up with repeats.
+        for number, parts in enumerate(ops.overlapped(launch, batches)):
+            yield [np.asarray(part)[: len(rows) - number * size] for part in parts]
+
+    def read_out(
+        self, images: np.ndarray, rows: np.ndarray, readouts: Sequence[Readout], role: Role, view: View | None = None
+    ) -> list[np.ndarray]:
+        """Each readout of `images[rows]`, from one pass through the network on every device."""
+        features: list[np.ndarray] = []
+        done = 0
+        with progress_bar() as bar:
+            job = bar.add_task("Embedding", total=len(rows), status="images", visible=len(rows) > IMAGES_AT_ONCE)
+            for parts in self.batches(images, rows, readouts, role, view):
+                features = features or [_room_for(len(rows), part) for part in parts]
+                for whole, part in zip(features, parts, strict=True):
+                    whole[done : done + len(part)] = part
+                done += len(parts[0])
+                bar.update(job, completed=done)
+        return features
 
 
-def _room_for(count: int, batch: Array) -> np.ndarray:
+def _room_for(count: int, batch: np.ndarray) -> np.ndarray:
     if (size := count * batch.nbytes / len(batch)) > MOST_FEATURE_BYTES:
         raise UserError(
             f"The features of {count:,} images would take {size / 1e9:.0f} GB, and the limit is "
@@ -77,39 +110,17 @@ def _room_for(count: int, batch: Array) -> np.ndarray:
     return np.empty((count, *batch.shape[1:]), np.float32)
 
 
-def read_out(
-    encoder: Encoder,
-    images: np.ndarray,
-    rows: np.ndarray,
-    readouts: Sequence[Readout],
-    role: Role = "query",
-    view: View | None = None,
-) -> list[np.ndarray]:
-    """Each readout of `images[rows]`, from one pass through the network on every device."""
-    features: list[np.ndarray] = []
-    done = 0
-    with progress_bar() as bar:
-        job = bar.add_task("Embedding", total=len(rows), status="images", visible=len(rows) > IMAGES_AT_ONCE)
-        for batches in _embedded_batches(encoder, images, rows, tuple(readouts), role, view):
-            features = features or [_room_for(len(rows), batch) for batch in batches]
-            count = min(len(batches[0]), len(rows) - done)
-            for whole, batch in zip(features, batches, strict=True):
-                whole[done : done + count] = np.asarray(batch)[:count]
-            done += count
-            bar.update(job, completed=done)
-    return features
-
-
 def embed_rows(
     encoder: Encoder, images: np.ndarray, rows: np.ndarray, role: Role = "query", reads: Readout = pooled
 ) -> np.ndarray:
-    return read_out(encoder, images, rows, [reads], role)[0]
+    return Embedder(encoder).read_out(images, rows, [reads], role)[0]
 
 
 def embed_split(
     encoder: Encoder, split: Split, readouts: Sequence[Readout], query_view: View | None = None
 ) -> dict[Readout, Features]:
-    support = query = read_out(encoder, split.images, split.rows, readouts, "query", query_view)
+    read_out = Embedder(encoder).read_out
+    support = query = read_out(split.images, split.rows, readouts, "query", query_view)
     if encoder.is_dual or query_view:
-        support = read_out(encoder, split.images, split.rows, readouts, "support")
+        support = read_out(split.images, split.rows, readouts, "support")
     return dict(zip(readouts, map(Features, support, query), strict=True))

@@ -112,6 +112,6 @@ def results_record(
         "pretrained_on": card.pretrained_on,
         "trained_on": list(card.trained_on),
         "warnings": overlap(encoder.provenance, dataset, split),
-        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}, {encoder.dtype}",
+        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}, {encoder.precision}",
         "versions": {name: metadata.version(name) for name in ("fsl-jax", "jax", "jaxlib", "flax", "optax", "numpy")},
     }

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fsl_jax.data.images import ImageLike, image_files
+from fsl_jax.data.images import ImageLike
+from fsl_jax.data.readers import image_files
 from fsl_jax.data.records import composed
 from fsl_jax.errors import UserError
 

@@ -15,7 +15,7 @@ from fsl_jax.augment.geometry import to_unit_range
 from fsl_jax.errors import UserError
 from fsl_jax.models.description import Architecture, Preprocessing, Provenance
 from fsl_jax.models.layers import Backbone, Training
-from fsl_jax.ops import compute_dtype
+from fsl_jax.ops import PRECISIONS, settled_precision
 from fsl_jax.sharding import spread_rows
 
 Role = Literal["support", "query"]
@@ -42,7 +42,7 @@ class Encoder(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.architecture, self.preprocessing, self.provenance = architecture, preprocessing, provenance or Provenance()
-        self.dtype = compute_dtype(precision)
+        self.precision = settled_precision(precision)
         build = partial(architecture.backbone_class(), **architecture.all_options(), rngs=rngs)
         self.query: Backbone = build()
         self.support = build(depths=architecture.support_depths) if architecture.support_depths else None
@@ -72,14 +72,18 @@ class Encoder(nnx.Module):
         copy = nnx.clone(self)
         copy.preprocessing = preprocessing or self.preprocessing
         copy.provenance = provenance or self.provenance
-        copy.dtype = compute_dtype(precision or self.dtype)
+        copy.precision = settled_precision(precision or self.precision)
         copy._require_side(copy.image_size)
         return copy
 
     def rebuilt(self, architecture: Architecture, arrays: dict[str, Array] | None = None) -> "Encoder":
         """Another network around these arrays, which are this one's own by default."""
-        blank = Encoder.blank(architecture, self.preprocessing, self.provenance, self.dtype)
+        blank = Encoder.blank(architecture, self.preprocessing, self.provenance, self.precision)
         return filled(blank, arrays or named_arrays(self), "the model")
+
+    @property
+    def dtype(self) -> str:
+        return PRECISIONS[self.precision]
 
     @property
     def card(self) -> Card:

@@ -40,6 +40,8 @@ class ViT(LayeredBackbone):
     `grid` is the side of the stored position table, in patches.
     """
 
+    cpu_batch_pixels = 2**16
+
     def __init__(
         self,
         *,

@@ -1,12 +1,14 @@
 """Attention. On a recent NVIDIA GPU it is one fused kernel, which never stores the weights."""
 
+from functools import partial
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from fsl_jax.ops.backend import platform, traced_for
+from fsl_jax.ops.backend import platform, traced_for, unfused
+from fsl_jax.ops.precision import operand_type
 
 type Heads = Float[Array, "b tokens heads depth"]
 
@@ -37,9 +39,11 @@ def _fused(query: Heads, key: Heads, value: Heads, implementation: Literal["cudn
 
 
 def _in_steps(query: Heads, key: Heads, value: Heads) -> Heads:
-    query, key, value = (part.swapaxes(1, 2) for part in (query * query.shape[-1] ** -0.5, key, value))
-    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-    # Dividing the result, which is smaller than the weights, saves a pass over them.
-    mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
-    return mixed.astype(value.dtype).swapaxes(1, 2)
+    dtype, depth = query.dtype, query.shape[-1]
+    operands, times = operand_type(query, depth), partial(jnp.matmul, preferred_element_type=jnp.float32)
+    query, key, value = (part.astype(operands).swapaxes(1, 2) for part in (query * depth**-0.5, key, value))
+    scores = times(query, unfused(key.mT))
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True))).astype(operands)
+    # A column of ones sums the weights within the product, and the result is less to divide than they are.
+    mixed = times(weights, jnp.pad(value, ((0, 0), (0, 0), (0, 0), (0, 1)), constant_values=1))
+    return (mixed[..., :depth] / mixed[..., depth:]).astype(dtype).swapaxes(1, 2)

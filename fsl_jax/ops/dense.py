@@ -1,31 +1,37 @@
 """A dense layer's product. XLA:CPU takes a slower kernel when the left operand is transposed, as in its gradient."""
 
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fsl_jax.ops.backend import unfused, use_cpu_paths
+from fsl_jax.ops.precision import operand_type
 
 
 def dense(x: Float[Array, "... c"], kernel: Float[Array, "c d"]) -> Float[Array, "... d"]:
-    return _product(x, kernel) if use_cpu_paths() else x @ kernel
+    return _product(x, kernel, operand_type(x, min(kernel.shape))) if use_cpu_paths() else x @ kernel
 
 
-@jax.custom_vjp
-def _product(x: Array, kernel: Array) -> Array:
-    return x @ kernel
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _product(x: Array, kernel: Array, operands: jnp.dtype) -> Array:
+    return _forward(x, kernel, operands)[0]
 
 
-def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return x @ kernel, (x, kernel)
+def _forward(x: Array, kernel: Array, operands: jnp.dtype) -> tuple[Array, tuple[Array, Array]]:
+    saved = x.astype(operands), kernel.astype(operands)
+    return jnp.matmul(*saved, preferred_element_type=x.dtype), saved
 
 
-def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, kernel = saved
+def _backward(operands: jnp.dtype, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    times, (x, kernel) = partial(jnp.matmul, preferred_element_type=gradient.dtype), saved
+    gradient = gradient.astype(operands)
     inputs, outputs = (part.reshape(-1, part.shape[-1]) for part in (x, gradient))
     # The narrower operand is the one that is transposed in memory.
     if len(kernel) <= kernel.shape[1]:
-        return gradient @ kernel.T, unfused(inputs.T) @ outputs
-    return gradient @ kernel.T, unfused(unfused(outputs.T) @ inputs).T
+        return times(gradient, kernel.T), times(unfused(inputs.T), outputs)
+    return times(gradient, kernel.T), unfused(times(unfused(outputs.T), inputs)).T
 
 
 _product.defvjp(_forward, _backward)

@@ -1,16 +1,15 @@
-"""How work is sized for the backend at hand: its precision, its batches, and how many of its devices to use."""
+"""How work is sized for the backend at hand: its batches, and how many of its devices to use."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice, pairwise
 
 import jax
 from jax.sharding import Mesh
 
-from fsl_jax.errors import look_up
+from fsl_jax.cores import usable_cores
 from fsl_jax.ops.backend import use_cpu_paths
 from fsl_jax.sharding import data_mesh
-
-
-def compute_dtype(precision: str = "auto") -> str:
-    automatic = "float32" if use_cpu_paths() else "bfloat16"
-    return look_up({"auto": automatic, "float32": "float32", "bfloat16": "bfloat16"}, precision, "precision")
 
 
 def pixels_at_once(on_cpu: int) -> int:
@@ -39,3 +38,18 @@ def fitted_mesh(rows: int, most_cores: float) -> Mesh:
         return data_mesh()
     counts = range(1, int(min(jax.device_count(), max(1, most_cores))) + 1)
     return data_mesh(jax.devices()[: max(count for count in counts if rows % count == 0)])
+
+
+def overlapped[B, R](launch: Callable[[B], R], batches: Iterable[B]) -> Iterator[R]:
+    """The result of each batch, in order, with the hardware kept busy. `launch` must call no LAPACK routine.
+
+    An accelerator is given the next batch before one is read. A CPU's cores each take batches of their own, which stay
+    in their own caches and never wait for each other.
+    """
+    batches = iter(batches)
+    first = [launch(batch) for batch in islice(batches, 1)]  # Alone, so that it is compiled once.
+    if not devices_are_cores():
+        yield from (result for result, _ in pairwise(chain(first, map(launch, batches), first)))
+        return
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        yield from chain(first, pool.map(lambda batch: jax.block_until_ready(launch(batch)), batches))

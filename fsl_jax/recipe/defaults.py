@@ -74,6 +74,8 @@ def recipe(**stages: ConfigDict) -> ConfigDict:
                     boxes=False,
                     resplit=False,
                     numbering="auto",
+                    labels="auto",
+                    framing="auto",
                     split_seed=0,
                     fold=-1,
                     folds=5,

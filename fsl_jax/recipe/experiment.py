@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from contextlib import suppress
+from itertools import product
+from typing import Any
 
 import jax
 import numpy as np
@@ -49,21 +51,25 @@ def stored_side(stages: list[Stage], image_size: int) -> int:
 
 
 def _dataset(config: ConfigDict, side: int, trained_on: str | None) -> Dataset:
-    """The config's data, with its classes spelled as they were for the run whose fingerprint is `trained_on`.
+    """The config's data, read as it was for the run whose fingerprint is `trained_on`.
 
-    The spelling sets the classes' order and so the seeded splits. Format version 1 kept the source's own.
+    Format versions 1 and 2 decoded all data as benchmarks are, and took the outermost folders for the classes. Version
+    1 kept the source's own spelling of their names, which sets their order and so the seeded splits.
     """
-    dataset = _spelled_dataset(config, side, None)
-    if trained_on in (None, dataset.fingerprint) or all(name.isascii() for name in dataset.store.classes):
-        return dataset
-    respelled = (_spelled_dataset(config, side, spelling) for spelling in (str, composed))
-    return next((other for other in respelled if other.fingerprint == trained_on), dataset)
+    if trained_on is None:
+        return _read_dataset(config, side)
+    earlier = product((None, str, composed), ("auto", "folders"))
+    for changes in ({}, *(dict(plain=True, spelling=spelling, labels=labels) for spelling, labels in earlier)):
+        with suppress(UserError):
+            if _read_dataset(config, side, note=lambda _: None, **changes).fingerprint == trained_on:
+                return _read_dataset(config, side, **changes)
+    return _read_dataset(config, side)
 
 
-def _spelled_dataset(config: ConfigDict, side: int, spelling: Callable[[str], str] | None) -> Dataset:
+def _read_dataset(config: ConfigDict, side: int, **changes: Any) -> Dataset:
     data = config.data
-    options = {key: data[key] for key in ("boxes", "resplit", "numbering", "split_seed")}
-    dataset = open_dataset(data.name, data.path, side=side, spelling=spelling, **options)
+    options = {key: data[key] for key in ("boxes", "resplit", "numbering", "labels", "framing", "split_seed")}
+    dataset = open_dataset(data.name, data.path, side=side, **options | changes)
     if data.fold < 0:
         return dataset
     return dataclasses.replace(

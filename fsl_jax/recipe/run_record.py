@@ -17,7 +17,7 @@ from fsl_jax.training.health import Health
 FORMAT_VERSION = 3
 # These change neither the batches nor the weights. The data is compared by fingerprint, wherever it lies.
 HARMLESS = re.compile(
-    r"data\.(path|placement|numbering)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
+    r"data\.(path|placement|numbering|labels|framing)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
     r"|eval\.(episodes|images_per_class|distortion|imbalance|heads|every_stage)"
 )
 # What may change in a stage that has diverged.

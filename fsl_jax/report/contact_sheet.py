@@ -20,12 +20,12 @@ def write_contact_sheet(predictions: Iterable[tuple[str, str, float]], output: s
     """`predictions` holds (path, label, probability). Of too many, the least certain are shown: they need the look."""
     by_label = defaultdict(list)
     for path, label, probability in predictions:
-        by_label[label].append((probability, Path(path)))
+        by_label[label].append((probability, path))
     most = max(1, MOST_TILES // max(1, len(by_label)))
 
-    def tiles(found: list[tuple[float, Path]]) -> list[tuple[float, Path, np.ndarray]]:
-        shown = reversed(sorted(found)[:most])
-        return [(probability, path, Decoder(SIDE).square(Record(path))[0]) for probability, path in shown]
+    def tiles(found: list[tuple[float, str]]) -> list[tuple[float, Path, np.ndarray]]:
+        shown = reversed(sorted(found, key=lambda pair: pair[0])[:most])
+        return [(probability, Path(str(path)), Decoder(SIDE).square(Record(path))[0]) for probability, path in shown]
 
     groups = ((label, len(found), tiles(found)) for label, found in sorted(by_label.items()))
     CONTACT_SHEET.write(output, render_page("contact_sheet", title="Predictions", groups=groups))

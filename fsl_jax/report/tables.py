@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+from fsl_jax.data.decoding import FRAMINGS
+
 Table = list[list[str]]  # The first row is the header.
 PROBE_TITLES = {"fine_tuned": "fine-tuned", "linear": "linear probe", "knn": "kNN"}
 
@@ -42,9 +44,10 @@ def provenance(results: dict[str, Any]) -> list[str]:
     """What a reader must know to quote the figures."""
     data, tested, model = results["data"], results["evaluated_on"], results["model"]
     trained = f"; trained on {', '.join(results['trained_on'])}" if results["trained_on"] else ""
+    framing = f" on {FRAMINGS[data.get('framing', 'centre')]}"
     lines = [
         f"Data: {data['name']}, split {data['split_by']}; fingerprint {data['fingerprint']}.",
-        f"Model: {'dual ' * (model['towers'] - 1)}{model['backbone']} at {model['image_size']} px, "
+        f"Model: {'dual ' * (model['towers'] - 1)}{model['backbone']} at {model['image_size']} px{framing}, "
         f"pretrained on {results['pretrained_on']}{trained}.",
     ]
     if results["few_shot"]:

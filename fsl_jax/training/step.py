@@ -30,6 +30,7 @@ class Program:
     def __init__(self, task: Task, optimizer: Optimizer, steps: int, mesh: Mesh | AbstractMesh) -> None:
         self.optimizer, self.steps, self.mesh = optimizer, steps, mesh
         self._groups, self._build = task.groups_by_parameter(), builder(task)
+        self._precision = partial(ops.products_are_narrow, task.encoder.precision == "mixed")
         self._transformation = optimizer.build(steps, self._groups)
         self._start = partial(starting_state, optimizer=self._transformation)
         shapes = jax.eval_shape(self._start, *self._split(task), np.zeros(2, np.uint32))
@@ -76,7 +77,7 @@ class Program:
     def _step(self, state: State, batch: Batch, stop: Array) -> tuple[State, Metrics, Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         mesh, is_split = self.mesh.abstract_mesh, self.optimizer.takes_split_weights
-        with jax.sharding.use_abstract_mesh(mesh), ops.weights_are_split(is_split):
+        with jax.sharding.use_abstract_mesh(mesh), ops.weights_are_split(is_split), self._precision():
             with_gradients = jax.value_and_grad(self._loss, has_aux=True)
             (loss, (metrics, buffers)), gradients = with_gradients(state.params, state.buffers, batch, key)
         updates, moments = self._transformation.update(gradients, state.optimizer, state.params, step=state.step)

@@ -16,8 +16,8 @@ from fsl_jax.data.dataset import open_dataset
 from fsl_jax.data.download import download
 from fsl_jax.data.labelled import LabelledImages
 from fsl_jax.errors import UserError
-from tests.data.forms import FORMS, archive, cub, in_folders, png, put
-from tests.support import class_image, decode
+from tests.data.forms import ALL_CLASSES, FORMS, archive, cub, png, put
+from tests.support import class_image, decode, write_class_folders
 
 
 def assert_holds(dataset, images):
@@ -207,8 +207,37 @@ def test_a_bad_download_is_explained_and_not_kept(tmp_path, served, content, mes
     assert not any((tmp_path / "cache" / "downloads").iterdir())
 
 
-def test_prepare_remembers_a_benchmarks_copy_even_after_it_is_removed(tmp_path, images, cli, served):
-    in_folders(tmp_path / "copy", images)
-    assert "18 images, 6 classes" in cli("prepare", "cifar_fs", "--from", tmp_path / "copy")
-    shutil.rmtree(tmp_path / "copy")
-    assert_holds(open_dataset("cifar_fs", side=64), images)
+def test_prepare_remembers_only_a_whole_copy_of_a_benchmark_even_after_it_is_removed(
+    tmp_path, cli, served, monkeypatch
+):
+    monkeypatch.setitem(benchmarks.BENCHMARKS, "cifar_fs", benchmarks.Benchmark("cifar_fs", 100))
+    copy = write_class_folders(tmp_path / "copy", ALL_CLASSES[1:], 1)
+    assert open_dataset("cifar_fs", str(copy), side=16).missing_classes == ("apple",)
+    cli("prepare", "cifar_fs", "--from", copy)
+    with pytest.raises(UserError, match="no copy of cifar_fs"):
+        open_dataset("cifar_fs", side=16)
+    assert "100 images, 100 classes" in cli("prepare", "cifar_fs", "--from", write_class_folders(copy, ["apple"], 1))
+    shutil.rmtree(copy)
+    assert open_dataset("cifar_fs", side=64).describe()["framing"] == "centre"
+
+
+@pytest.mark.parametrize("form", ["ravi_csv", "gidaris", "ren_cache", "tiered_png", "tiered_npz", "cifar_python", "cub",
+                                  "parquet", "zip", "tar"])  # fmt: skip
+def test_a_damaged_file_gives_a_message_or_data_and_never_a_traceback(tmp_path, images, form):
+    path, rng, refusals = FORMS[form](tmp_path, images) or tmp_path, np.random.default_rng(0), 0
+    files = sorted(file for file in tmp_path.rglob("*") if file.is_file() and file.suffix.lower() != ".png")
+    for trial in range(40):
+        file = files[trial // 2 % len(files)]
+        whole = file.read_bytes()
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        if trial % 2:
+            damaged = damaged[: rng.integers(len(whole) + 1)]
+        elif whole:  # Most structure lies near a file's ends.
+            damaged[rng.integers(-300, 300, 4) % len(whole)] = rng.integers(256, size=4)
+        file.write_bytes(damaged.tobytes())
+        try:
+            open_dataset("folder", str(path), side=8, boxes=form == "cub")
+        except UserError:
+            refusals += 1
+        file.write_bytes(whole)
+    assert refusals >= 5

@@ -1,6 +1,5 @@
-"""Decoding, the store, splits and samplers."""
+"""The store, splits and samplers."""
 
-import io
 import os
 import time
 from collections import Counter
@@ -14,6 +13,7 @@ from scipy import stats
 from fsl_jax.data import glyphs
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.dataset import open_dataset
+from fsl_jax.data.decoding import Decoder
 from fsl_jax.data.feed import batches
 from fsl_jax.data.labelled import LabelledImages
 from fsl_jax.data.records import Record, Source
@@ -22,48 +22,7 @@ from fsl_jax.data.splits import with_fold_held_out
 from fsl_jax.data.store import prepared
 from fsl_jax.errors import UserError
 from fsl_jax.sharding import data_mesh
-from tests.support import class_image, decode, start, write_class_folders
-
-SCENE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)).resize(
-    (64, 48), Image.Resampling.BICUBIC
-)
-
-
-def encoded(image, kind, **options):
-    content = io.BytesIO()
-    image.save(content, kind, **options)
-    return content.getvalue()
-
-
-def turned():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    return encoded(SCENE.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=98, subsampling=0)
-
-
-@pytest.mark.parametrize(
-    "variant",
-    [
-        turned,
-        lambda: encoded(SCENE.convert("CMYK"), "JPEG", quality=98),
-        lambda: encoded(SCENE.convert("RGBA"), "PNG"),
-        lambda: encoded(SCENE, "WEBP", lossless=True),
-        lambda: np.asarray(SCENE) / 255,
-    ],
-)
-def test_a_photo_decodes_alike_however_it_was_saved(variant):
-    assert np.abs(decode(variant(), 32).astype(int) - decode(SCENE, 32)).mean() < 2
-
-
-def test_sixteen_bit_grey_and_transparency():
-    assert (decode(encoded(Image.fromarray(np.full((4, 4), 0x8000, np.uint16)), "PNG"), 4) == 128).all()
-    assert (decode(encoded(Image.new("RGBA", (4, 4)), "PNG"), 4) == 255).all()
-
-
-@pytest.mark.real_data
-def test_real_photos_load_upright(real_data):
-    upright, *others = (decode(path, 64).astype(int) for path in sorted(real_data.glob("photos/exif_orientation_*")))
-    assert len(others) == 3 and all(np.abs(other - upright).mean() < 6 for other in others)
+from tests.support import class_image, start, write_class_folders
 
 
 def test_a_store_is_reused_until_its_source_changes(tmp_path):
@@ -79,7 +38,7 @@ def test_a_store_is_reused_until_its_source_changes(tmp_path):
 
 def test_small_first_images_do_not_shrink_later_ones():
     records = [Record(np.zeros((side, side, 3), np.uint8), "a") for side in [8] * 100 + [64]]
-    assert prepared(Source("mixed", [], lambda: iter(records)), "mixed", 32).images.shape[1] == 32
+    assert prepared(Source("mixed", [], lambda: iter(records)), "mixed", Decoder(32)).images.shape[1] == 32
 
 
 def test_an_unreadable_image_is_named_and_leaves_no_store(tmp_path):

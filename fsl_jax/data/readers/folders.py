@@ -2,59 +2,41 @@
 
 import os
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 
-from fsl_jax.data.images import is_hidden, walk_files
-from fsl_jax.data.records import Record, Source, split_called
-from fsl_jax.errors import UserError
+from fsl_jax.data.listing import is_hidden, walk_files
+from fsl_jax.data.readers.layout import MASKS, layout_of
+from fsl_jax.data.records import SPLIT_NAMES, Record, Source
 
 # miniImageNet's folders may come with further images of the training classes, which the benchmark does not use.
 SPARE = ("train_val", "train_test")
 
 
-def _places(folders: dict[str, str], root: Path) -> dict[str, tuple[str, str]]:
-    """Each folder's class and split: its first name under `root` that is not a wrapper's or a split's.
-
-    `folders` maps each folder that holds images to one of them.
-    """
-    names = {folder: Path(folder).relative_to(root).parts for folder in folders}
-    # A wrapper, such as cifar100/ or images/, holds nothing but the real tree.
-    depth = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*names.values(), strict=False))))
-    names = {folder: (*parts[depth:], "", "") for folder, parts in names.items()}
-    strays = sorted({top for top, *_ in names.values() if top and not split_called(top)})
-    # One class may well be called "base" or "test", so only folders of folders are sure to be splits.
-    if strays and len({split_called(top) for top, below, *_ in names.values() if below} - {""}) > 1:
-        raise UserError(f"{root} has split folders, and beside them '{strays[0]}', which is none. Move it out.")
-    places = {folder: (top, "") if strays else (below, split_called(top)) for folder, (top, below, *_) in names.items()}
-    loose = [folders[folder] for folder, (label, _) in places.items() if not label]
-    if 0 < len(loose) < len(places):
-        raise UserError(f"{loose[0]} lies beside the class folders, and so has no class. Move it into one, or away.")
-    return places
-
-
-def read_folders(root: Path) -> Source | None:
+def read_folders(root: Path, labels: str = "auto") -> Source | None:
     spare = tuple(os.path.join(root, name, "") for name in SPARE)
+    samples = {os.path.dirname(file): file for file in walk_files(root) if not file.startswith(spare)}
+    if not samples:
+        return None
+    layout = layout_of({Path(folder).relative_to(root).parts: file for folder, file in samples.items()}, root, labels)
+    places = {str(root.joinpath(*folder)): place for folder, place in layout.classes_and_splits.items()}
 
     # The tree is walked again for each use, so that memory does not grow with the number of images.
-    def files() -> Iterator[str]:
-        return (file for file in walk_files(root) if not file.startswith(spare))
-
-    if not (places := _places({os.path.dirname(file): file for file in files()}, root)):
-        return None
-
     def records() -> Iterator[Record]:
-        return (Record(file, *places[os.path.dirname(file)]) for file in files())
+        found = ((file, places.get(os.path.dirname(file))) for file in walk_files(root))
+        return (Record(file, *place) for file, place in found if place)
 
-    classes = frozenset(label for label, _ in places.values())
+    classes, splits = (frozenset(column) for column in zip(*places.values(), strict=True))
     top = Path(os.path.commonpath(places))
-    used = {part for folder in places for part in Path(folder).relative_to(root).parts[:1]} | set(SPARE)
-    empty = [entry for entry in sorted(root.iterdir()) if entry.is_dir() and not is_hidden(entry.name)]
+    used = {part for folder in samples for part in Path(folder).relative_to(root).parts[:1]} | set(SPARE)
+    others = [entry for entry in sorted(root.iterdir()) if entry.is_dir() and entry.name not in used]
+    empty = [entry for entry in others if not is_hidden(entry.name) and not MASKS.fullmatch(entry.name)]
+    in_splits = f" of {', '.join(name for name in SPLIT_NAMES if name in splits)}" * any(splits)
     return Source(
-        f"the image folders under {root}",
-        files(),
+        f"the {'class' if any(classes) else 'image'} folders{in_splits}",
+        (str(record.image) for record in records()),
         records,
         classes,
         wrappers=top.relative_to(root).parts,
-        empty_folders=tuple(str(entry) for entry in empty if entry.name not in used and top == root),
+        empty_folders=tuple(str(entry) for entry in empty if top == root and not any(splits)),
+        left_out=tuple("/".join(folder) for folder in layout.left_out),
     )

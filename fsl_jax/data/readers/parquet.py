@@ -4,27 +4,26 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from fsl_jax.data.images import list_files
+from fsl_jax.data.listing import list_files
 from fsl_jax.data.readers.archives import require_not_web_page
 from fsl_jax.data.records import LABEL_FIELDS, Record, Source, split_in_name
-from fsl_jax.errors import UserError, needs_extra
+from fsl_jax.errors import UserError, blaming, look_up, needs_extra
 
 
-def _records(path: Path) -> Iterator[Record]:
+def _records(path: Path, column: str) -> Iterator[Record]:
     with needs_extra("formats", "Reading Parquet"):
         import pyarrow
         import pyarrow.parquet
 
     require_not_web_page(path)
-    try:
-        file = pyarrow.parquet.ParquetFile(path)
-    except pyarrow.ArrowInvalid as error:
-        raise UserError(f"{path} is truncated or is not Parquet ({error}). Download it again.") from None
+    file = pyarrow.parquet.ParquetFile(path)
     schema = file.schema_arrow
     images = [field.name for field in schema if pyarrow.types.is_struct(field.type) and "bytes" in field.type.names]
     if not images:
         raise UserError(f"{path} has no image column. Its columns are {', '.join(schema.names)}.")
-    label = next((name for name in LABEL_FIELDS if name in schema.names), None)
+    if column:
+        look_up(dict.fromkeys(schema.names), column, f"column in {path} called")
+    label = column or next((name for name in LABEL_FIELDS if name in schema.names), None)
     features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
     names = dict(enumerate(features.get(label, {}).get("names", [])))
     split = split_in_name(path.stem) or split_in_name(path.parent.name)
@@ -35,8 +34,14 @@ def _records(path: Path) -> Iterator[Record]:
                 yield Record(image["bytes"] or path.parent / image["path"], str(names.get(value, value)), split)
 
 
-def read_parquet(path: Path) -> Source | None:
+def read_parquet(path: Path, column: str = "") -> Source | None:
     files = list_files(path, (".parquet",), depth=1) if path.is_dir() else [str(path)] * (path.suffix == ".parquet")
     if not files:
         return None
-    return Source("Parquet files", files, lambda: (record for file in files for record in _records(Path(file))))
+
+    def records() -> Iterator[Record]:
+        for file in files:
+            with blaming(file, "Parquet"):
+                yield from _records(Path(file), column)
+
+    return Source("Parquet files", files, records)

@@ -5,15 +5,16 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fsl_jax.data.images import list_files
+from fsl_jax.data.listing import list_files
 from fsl_jax.data.readers.archives import require_not_web_page
 from fsl_jax.data.records import Record, Source, numbered_class, split_in_name
-from fsl_jax.errors import UserError
+from fsl_jax.errors import UserError, blaming
 
 # All that a pickle of arrays, lists and dictionaries refers to. Anything else could run code.
 ALLOWED = {
@@ -41,11 +42,8 @@ def _text(value: Any) -> Any:
 def unpickle(path: Path) -> Any:
     """Plain data from a pickle of Python 2 or 3. A dictionary's keys come back as text."""
     require_not_web_page(path)
-    try:
-        with path.open("rb") as file:
-            content = _PlainDataUnpickler(file, encoding="latin1").load()
-    except (pickle.UnpicklingError, EOFError, ValueError) as error:
-        raise UserError(f"{path} is truncated or is not a pickle of plain data ({error}). Get a fresh copy.") from None
+    with blaming(path, "a pickle of plain data"), path.open("rb") as file:
+        content = _PlainDataUnpickler(file, encoding="latin1").load()
     return {_text(key): value for key, value in content.items()} if isinstance(content, dict) else content
 
 
@@ -57,11 +55,10 @@ def _field(content: Any, path: Path, *keys: str) -> Any:
 
 
 def _records(images: Iterable[Any], labels: Iterable[str], split: str, path: Path) -> Iterator[Record]:
-    try:
-        for image, label in zip(images, labels, strict=True):
-            yield Record(image, label, split)
-    except ValueError:
-        raise UserError(f"{path} does not hold one label for each image. Get a fresh copy.") from None
+    for image, label in zip_longest(images, labels):
+        if not (isinstance(image, np.ndarray | bytes) and isinstance(label, str)):
+            raise UserError(f"{path} does not hold one label for each image. Get a fresh copy.")
+        yield Record(image, label, split)
 
 
 def _read_split(path: Path) -> Iterator[Record]:
@@ -78,20 +75,15 @@ def _read_split(path: Path) -> Iterator[Record]:
 def _npz_images(path: Path) -> Iterator[np.ndarray]:
     """One image at a time, since tieredImageNet's training array is 9 GB."""
     require_not_web_page(path)
-    try:
-        with zipfile.ZipFile(path) as archive, archive.open("images.npy") as file:
-            version = np.lib.format.read_magic(file)
-            read_header = (
-                np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-            )
-            shape, fortran_order, dtype = read_header(file)
-            if fortran_order or dtype != np.uint8 or len(shape) != 4:
-                raise ValueError("its images are not rows of bytes")
-            for _ in range(shape[0]):
-                # The arrays were decoded by OpenCV, whose channels run blue, green, red.
-                yield np.frombuffer(file.read(int(np.prod(shape[1:]))), np.uint8).reshape(shape[1:])[..., ::-1]
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise UserError(f"{path} is truncated or is not an archive of images ({error}). Get a fresh copy.") from None
+    with zipfile.ZipFile(path) as archive, archive.open("images.npy") as file:
+        version = np.lib.format.read_magic(file)
+        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(file)
+        if fortran_order or dtype != np.uint8 or len(shape) != 4:
+            raise ValueError("its images are not rows of bytes")
+        for _ in range(shape[0]):
+            # The arrays were decoded by OpenCV, whose channels run blue, green, red.
+            yield np.frombuffer(file.read(int(np.prod(shape[1:]))), np.uint8).reshape(shape[1:])[..., ::-1]
 
 
 def _labels_beside(path: Path) -> Path:
@@ -130,9 +122,12 @@ def _read_cifar(meta: Path, path: Path) -> Iterator[Record]:
 
 
 def _source(form: str, read: Any, parts: list[Path], others: Iterable[Path] = ()) -> Source:
-    return Source(
-        form, [*map(str, parts), *map(str, others)], lambda: (record for part in parts for record in read(part))
-    )
+    def records() -> Iterator[Record]:
+        for part in parts:
+            with blaming(part, "a file of images and labels"):
+                yield from read(part)
+
+    return Source(form, [*map(str, parts), *map(str, others)], records)
 
 
 def read_arrays(folder: Path) -> Source | None:

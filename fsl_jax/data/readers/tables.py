@@ -1,133 +1,139 @@
-"""CSV files that list images and their classes: Ravi's, easyfsl's, or a user's own."""
+"""Tables that list images and their classes: Ravi's, easyfsl's, the hub's, Roboflow's, Kaggle's, or a user's own."""
 
-import csv
-import io
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-import charset_normalizer
+from fsl_jax.data.listing import is_hidden, list_files
+from fsl_jax.data.readers.columns import FILE_NAMES, LABEL_NAMES, Table, read_table
+from fsl_jax.data.readers.finder import Finder
+from fsl_jax.data.records import Record, Source, composed, split_called, split_in_name
+from fsl_jax.errors import UserError, how_to_set
+from fsl_jax.spreadsheets import PREDICTIONS_START, original_text
 
-from fsl_jax.data.images import SUFFIXES, list_files
-from fsl_jax.data.readers.archives import require_not_web_page
-from fsl_jax.data.records import Record, Source, composed, split_called
-from fsl_jax.errors import UserError
-
-# Header names, in order of preference, without case, spaces or punctuation.
-COLUMNS = {
-    "file": ("filename", "imagename", "filepath", "imagepath", "path", "file", "image", "img", "imageid"),
-    "label": ("label", "classname", "class", "category", "labels"),
-    "split": ("split", "set", "subset"),
-}
-TABLE_SUFFIXES = (".csv", ".tsv")
-RAVI_NAME = re.compile(r"(n\d{8})(\d{8})\.jpg")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+# Their labels are guesses or placeholders.
+NOT_LABELS = re.compile(r"submission|^metrics$", re.IGNORECASE)
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]] | None:
-    """Each data row's line number and cells, or None for a table without a file column and a label column."""
-    require_not_web_page(path)
-    text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        for header in reader:
-            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-            places = {role: next((names.index(n) for n in known if n in names), -1) for role, known in COLUMNS.items()}
-            if min(places["file"], places["label"]) >= 0:
-                padding = [""] * (len(header) + 1)  # A column that is absent, at -1, reads as empty.
-                cells = ({role: [*row, *padding][place].strip() for role, place in places.items()} for row in reader)
-                return ((reader.line_num, row) for row in cells if row["file"] or row["label"])
-            if reader.line_num > 20:  # Too far down to be a header under a title.
-                break
-    return None
+class _Listing(NamedTuple):
+    table: Table
+    labels: list[str | None]
+    finder: Finder
+    split: str
 
 
-class _Finder:
-    """Finds the files that a row may mean, whatever its letter case, its slashes, or the machine it was written on."""
-
-    def __init__(self, files: list[str]) -> None:
-        # By name, with or without the suffix, both alone and under the folder: every class may have its own 1.jpg.
-        self.by_name: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self.by_folder: dict[str, list[str]] = defaultdict(list)
-        for file in sorted(files, key=lambda file: (len(file), file)):  # Numeric order, within an ImageNet class.
-            *_, folder, name = _parts(file)
-            self.by_folder[folder].append(file)
-            for key in product(("", folder), (name, os.path.splitext(name)[0])):
-                self.by_name[key].append(file)
-
-    def __call__(self, cell: str, label: str) -> list[str]:
-        *folders, name = _parts(cell) or [""]
-        anywhere = self.by_name.get(("", name), [])
-        if not anywhere and (ravi := RAVI_NAME.fullmatch(name)):
-            # Over ImageNet's own folders, Ravi's number is a rank within the class, from 1.
-            return self.by_folder[ravi[1]][int(ravi[2]) - 1 : int(ravi[2])]
-        if folders and len(self.by_folder) > 1:
-            found = self.by_name.get((folders[-1], name), [])
-        else:
-            found = self.by_name.get((composed(label).lower(), name), anywhere)
-        exact = "/" + composed(cell).replace("\\", "/").removeprefix("./")
-        return [file for file in found if composed(Path(file).as_posix()).endswith(exact)] or found
-
-
-def _parts(path: str) -> list[str]:
-    return [part for part in re.split(r"[\\/]", composed(path).lower()) if part not in ("", ".", "..")]
-
-
-def _records(table: Path, finder: _Finder, labels: dict[str, str]) -> Iterator[Record]:
-    if (rows := _rows(table)) is None:
-        raise UserError(
-            f"{table} needs a header with a file column ({', '.join(COLUMNS['file'][:5])}) "
-            f"and a class column ({', '.join(COLUMNS['label'][:4])})."
-        )
-    for line, row in rows:
-        where, found = f"{table}, line {line}", finder(row["file"], row["label"])
+def _records(listing: _Listing, seen: dict[str, str], split: str) -> Iterator[Record]:
+    table = listing.table
+    columns = table.rows, table.cells(table.file_column), listing.labels, table.splits
+    for (line, _), file, label, own_split in zip(*columns, strict=True):
+        if label is None or not (file or label) or (not label and split_called(own_split) == "test"):
+            continue
+        where, label = f"{table.path}, line {line}", original_text(label)
+        found = listing.finder(file, label, split_called(own_split) or listing.split)
         if len(found) != 1:
             problem = f"matches {len(found)} images; give its folder too" if found else "is not among the images"
-            raise UserError(f"{where}: '{row['file']}' {problem}. They are looked for under the table's folder.")
-        if not row["label"]:
-            raise UserError(f"{where}: '{row['file']}' has no label. Fill it in or delete the row.")
-        if row["split"] and not split_called(row["split"]):
-            raise UserError(f"{where}: the split '{row['split']}' is not train, val or test.")
-        if found[0] in labels:
-            if composed(labels[found[0]]) != composed(row["label"]):
-                raise UserError(f"{where}: '{row['file']}' is labelled both '{labels[found[0]]}' and '{row['label']}'.")
-            continue
-        labels[found[0]] = row["label"]
-        yield Record(found[0], row["label"], split_called(row["split"] or table.stem))
+            raise UserError(f"{where}: '{file}' {problem}. They are looked for under the table's folder.")
+        if not label:
+            raise UserError(f"{where}: '{file}' has no label. Fill it in or delete the row.")
+        if own_split and not split_called(own_split):
+            raise UserError(f"{where}: the split '{own_split}' is not train, val or test.")
+        if (key := os.fspath(found[0])) not in seen:
+            seen[key] = label
+            yield Record(found[0], label, split_called(own_split) or split)
+        elif composed(seen[key]) != composed(label):
+            raise UserError(f"{where}: '{file}' is labelled both '{seen[key]}' and '{label}'.")
 
 
-def _tables_in(folder: Path) -> list[Path]:
-    """The tables that label a folder's images. One that is named after a split must be such a table."""
-    places = [place for place in (folder, folder / "split", folder / "splits") if place.is_dir()]
-    tables = [Path(file) for place in places for file in list_files(place, TABLE_SUFFIXES, depth=0)]
-    if by_split := [table for table in tables if split_called(table.stem)]:
-        return by_split
-    # What `predict` wrote beside the photos is no statement of their classes.
-    tables = [table for table in tables if not table.read_bytes().startswith(b"path,label,probability")]
-    usable = [table for table in tables if _rows(table) is not None]
-    if len(usable) > 1:
-        raise UserError(f"{folder} holds several tables of labels: {usable[0].name}, {usable[1].name}. Name one.")
-    # With no class folders either, a table that cannot be read must not leave the images passing for unlabelled.
-    return usable or (tables if sum(entry.is_dir() for entry in folder.iterdir()) < 2 else [])
+def _guessed_labels(table: Table, finder: Finder, is_named: bool) -> list[str | None] | None:
+    """From the one column that can be the classes, unless the folders may be."""
+    others, repeating = table.other_columns(), table.repeating_columns()
+    files = (finder(cell) for cell in table.cells(table.file_column))
+    folders = [Path(found[0]).parent.name if len(found) == 1 else "" for found in files]
+    if not is_named and len({name for name in folders if name and not split_called(name)}) > 1:
+        pairs = (set(zip(folders, table.cells(column), strict=True)) for column in repeating)
+        if not repeating or any(len(both) == len({*folders}) == len({label for _, label in both}) for both in pairs):
+            return None
+        raise UserError(
+            f"The images that {table.path} lists lie in several folders. {table.doubt(repeating)} "
+            f"If they are the folders, add {how_to_set('labels', 'folders')}."
+        )
+    if len(candidates := repeating or others) > 1:
+        raise UserError(f"{table.path} does not say which column holds the classes. {table.doubt(candidates)}")
+    return list(table.cells(candidates[0])) if candidates else None
 
 
-def read_tables(path: Path) -> Source | None:
-    """`path` is one table, or a folder with tables in it or in its `split` subfolder."""
-    if path.is_dir():
-        root, tables = path, _tables_in(path)
-    else:
-        root, tables = path.parent, [path] * (path.suffix.lower() in TABLE_SUFFIXES)
-    if not tables:
+def _listing(path: Path, finder: Finder, split: str, column: str, is_named: bool) -> _Listing | None:
+    """None for a table that labels no image."""
+    if (table := read_table(path, finder)) is None:
+        has_class_folders = sum(entry.is_dir() for entry in finder.root.iterdir()) > 1
+        # One that cannot be read must not leave the images passing for unlabelled.
+        if is_named or (split != "test" and (split_called(path.stem) or not has_class_folders) and finder.files):
+            raise UserError(
+                f"{path} needs a header above a column that names the images, such as '{FILE_NAMES[0]}', "
+                f"and a column of classes, such as '{LABEL_NAMES[0]}'."
+            )
         return None
-    files = list_files(root, SUFFIXES)
+    if column and not is_named and not table.other_columns():
+        return None
+    labels = table.stated_labels(column) or _guessed_labels(table, finder, is_named)
+    if not labels or (split == "test" and set(labels) <= {"", "-1"}):
+        return None
+    return _Listing(table, labels, finder, split)
 
-    def records() -> Iterator[Record]:
-        finder, labels = _Finder(files), dict[str, str]()
-        for table in tables:
-            yield from _records(table, finder, labels)
 
-    return Source(
-        f"the table {', '.join(table.name for table in tables)} and its images", [*map(str, tables), *files], records
-    )
+def _tables_in(folder: Path) -> dict[Path, tuple[Path, str]]:
+    """Each table that may label a folder's images, with the folder to find them under and its split."""
+    inner = [entry for entry in sorted(folder.iterdir()) if entry.is_dir() and not is_hidden(entry.name)]
+    places = {place: folder for place in (folder, *inner) if place == folder or place.name in ("split", "splits")}
+    places |= {place: place for place in inner if split_called(place.name)}
+    tables = {
+        table: (root, split_in_name(table.stem) if root == folder else split_called(root.name))
+        for place, root in places.items()
+        for table in map(Path, list_files(place, TABLE_SUFFIXES, depth=0))
+        if not NOT_LABELS.search(table.stem) and not _holds_predictions(table)
+    }
+    return {
+        table: place for table, place in tables.items() if split_called(table.stem) and place[0] == folder
+    } or tables
+
+
+def _holds_predictions(table: Path) -> bool:
+    with table.open("rb") as file:
+        return file.readline().startswith(PREDICTIONS_START)
+
+
+def read_tables(path: Path, column: str = "") -> Source | None:
+    """`path` is one table, or a folder with tables in it, in its `split` subfolder or in its splits' own folders."""
+    is_named = not path.is_dir()
+    if is_named and path.suffix.lower() not in TABLE_SUFFIXES:
+        return None
+    places, finder_of = {path: (path.parent, split_called(path.stem))} if is_named else _tables_in(path), cache(Finder)
+    found = {
+        table: _listing(table, finder_of(root), split, column, is_named) for table, (root, split) in places.items()
+    }
+    if not (listings := list(filter(None, found.values()))):
+        if is_named:
+            raise UserError(f"{path} lists images but no classes. Add a column called '{LABEL_NAMES[0]}'.")
+        return None
+    names = {table: table.relative_to(path.parent if is_named else path).as_posix() for table in found}
+    labelling = [names[listing.table.path] for listing in listings]
+    if len(listings) > 1 and not all(listing.split for listing in listings):
+        raise UserError(f"{path} holds several tables of labels: {labelling[0]}, {labelling[1]}. Name one.")
+    has_splits = len(listings) > 1 or (len(found) == 1 and listings[0].table.path.stem.lower() == listings[0].split)
+
+    @cache
+    def records() -> list[Record]:
+        seen: dict[str, str] = {}
+        return [record for listing in listings for record in _records(listing, seen, listing.split * has_splits)]
+
+    def files() -> Iterator[str]:
+        yield from (str(listing.table.path) for listing in listings)
+        yield from (os.fspath(record.image) for record in records() if isinstance(record.image, str | os.PathLike))
+
+    left_out = tuple(names[table] for table, listing in found.items() if not listing)
+    form = f"the table{'s' * (len(listings) > 1)} {', '.join(labelling)}"
+    return Source(form, files(), lambda: iter(records()), left_out=left_out)

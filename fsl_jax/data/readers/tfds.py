@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fsl_jax.data.images import list_files
+from fsl_jax.data.listing import list_files
 from fsl_jax.data.records import LABEL_FIELDS, Record, Source, split_called
 from fsl_jax.errors import UserError, needs_extra
 
