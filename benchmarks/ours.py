@@ -21,7 +21,8 @@ from fsl_jax.data.dataset import open_dataset
 from fsl_jax.data.feed import batches
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.fewshot.embedding import Features, embed_rows
-from fsl_jax.fewshot.episodes import draw_episodes, score
+from fsl_jax.fewshot.episodes import draw_episodes
+from fsl_jax.fewshot.scoring import Scorer
 from fsl_jax.heads import HEADS, Head
 from fsl_jax.models.description import Architecture, Preprocessing
 from fsl_jax.models.encoder import Encoder
@@ -97,10 +98,11 @@ def prepare(count: int, size: int) -> Job:
 
 def head(name: str) -> Job:
     features, labels = rows.clustered_features()
-    HEADS["timed"] = Head(partial(HEADS[name], **rows.HEAD_SETTINGS.get(name, {})))
+    timed = Head(partial(HEADS[name], **settings)) if (settings := rows.HEAD_SETTINGS.get(name)) else HEADS[name]
+    scorer = Scorer(Features(features, features))  # Its first call works out any products.
 
     def job() -> int:
         episodes = draw_episodes(labels, EpisodeShape(5, 1, 15), 10_000, 0)
-        return len(score(Features(features, features), episodes, "timed").predictions)
+        return len(scorer.score(episodes, name, timed).predictions)
 
     return job

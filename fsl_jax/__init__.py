@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fsl_jax.errors import UserError
-    from fsl_jax.fewshot.classifier import FewShotClassifier
+    from fsl_jax.fewshot.estimator import FewShotClassifier
     from fsl_jax.models.storage import load_encoder
+    from fsl_jax.recipe.evaluating import evaluate
+    from fsl_jax.recipe.training import train
 
-__all__ = ["FewShotClassifier", "UserError", "load_encoder"]
+__all__ = ["FewShotClassifier", "UserError", "evaluate", "load_encoder", "train"]
 
-_HOMES = {"FewShotClassifier": "fewshot.classifier", "UserError": "errors", "load_encoder": "models.storage"}
+_HOMES = {
+    "FewShotClassifier": "fewshot.estimator",
+    "UserError": "errors",
+    "load_encoder": "models.storage",
+    "evaluate": "recipe.evaluating",
+    "train": "recipe.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -36,6 +36,24 @@ def in_own_folder(tmp_path, monkeypatch):
     write_class_folders(Path("accented"), ACCENTED, 4)
 
 
+def assert_holds(record, stored):
+    """A record may have gained keys."""
+    for key, value in stored.items():
+        if key == "few_shot":
+            assert all(old.items() <= new.items() for old, new in zip(value, record[key], strict=True))
+        else:
+            assert record[key] == value
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+def test_a_runs_model_gives_its_figure_and_its_report_is_paired(commit, cli):
+    run = RELEASED / f"run_{commit}"
+    found = json.loads(cli("evaluate", "--model", run, "--data=accented", "--shot=1", "--json"))
+    assert found["few_shot"][0]["accuracy"] == results_of(run)["few_shot"][0]["accuracy"]
+    cli("report", run, shutil.copytree(run, "copy"), "--output=page.html")
+    assert "(+0.00 ± 0.00)" in Path("page.html").read_text()
+
+
 @pytest.mark.parametrize("commit", COMMITS)
 def test_a_run_on_decomposed_names_is_found_finished_and_continues_on_its_own_split(commit, cli):
     stored = RELEASED / f"run_{commit}"
@@ -45,7 +63,7 @@ def test_a_run_on_decomposed_names_is_found_finished_and_continues_on_its_own_sp
     cli(*TRAIN, *flags(train__steps=3))
     assert metrics_of(run)[:-1] == metrics_of(stored) and metrics_of(run)[-1]["step"] == 3
     assert results_of(run)["data"] == results_of(stored)["data"] | {"framing": "centre"}
-    assert results_of(run)["stages"][0] == results_of(stored)["stages"][0]
+    assert_holds(results_of(run)["stages"][0], results_of(stored)["stages"][0])
     assert not any("training classes" in warning for warning in results_of(run)["warnings"])
 
 
@@ -82,7 +100,7 @@ def test_a_store_whose_source_is_gone_and_a_runs_model_give_their_record(commit,
     found = json.loads(cli("evaluate", "--model", RELEASED / f"run_{commit}", "--data=fc100", *episodes, "--json"))
     expected = json.loads((RELEASED / f"evaluation_{commit}.json").read_text())
     assert found["data"].pop("framing") == "centre"
-    assert found | {"versions": None, "hardware": None} == expected | {"versions": None, "hardware": None}
+    assert_holds(found, expected | {key: found[key] for key in ("versions", "hardware", "warnings")})
 
 
 def test_a_muon_run_continues_with_its_momentum(cli):

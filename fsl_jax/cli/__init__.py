@@ -18,7 +18,8 @@ def execute(argv: Sequence[str]) -> int:
         arguments = parse(argv)
         if arguments.command != "prepare":
             set_up_jax(arguments)
-        importlib.import_module(f"fsl_jax.cli.{arguments.command}").command(arguments)
+        module = "assess" if arguments.command == "evaluate" and arguments.classifier else arguments.command
+        importlib.import_module(f"fsl_jax.cli.{module}").command(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
     except (UserError, OSError) as error:

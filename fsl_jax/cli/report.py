@@ -3,7 +3,8 @@
 import argparse
 
 from fsl_jax.files import folder_path
-from fsl_jax.report.run_page import REPORT, files_of, report_page, runs_in
+from fsl_jax.report.finished_runs import files_of, runs_in
+from fsl_jax.report.run_page import REPORT, report_page
 
 
 def command(arguments: argparse.Namespace) -> None:

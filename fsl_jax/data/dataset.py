@@ -49,7 +49,7 @@ class Dataset:
             "name": self.name,
             "fingerprint": self.fingerprint,
             "split_by": self.split_by,
-            "stored_size": self.store.images.shape[1],
+            "stored_size": self.store.images.shape[1] if self.store.images.dtype == np.uint8 else None,
             "framing": self.store.framing,
             "splits": {
                 name: {"classes": len(split.classes) * self.labelled, "images": len(split)}

@@ -1,28 +1,30 @@
-"""Scoring thousands of seeded episodes, in batches, on features that were embedded once."""
+"""Seeded episodes: of one shape, or of Meta-Dataset's varying ways and shots."""
 
 import dataclasses
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
-from fsl_jax import ops
 from fsl_jax.data.samplers import ClassIndex, EpisodeShape
-from fsl_jax.fewshot.embedding import Features
-from fsl_jax.heads import Head, find_head
+
+PADDING = -1
+# Meta-Dataset's limits (Triantafillou et al. 2020, section 3.2).
+FEWEST_WAYS, MOST_WAYS, MOST_QUERIES, MOST_SHOTS, MOST_SUPPORTS = 5, 50, 10, 100, 500
 
 
 @dataclasses.dataclass(frozen=True)
 class Episodes:
-    """Positions in a split. Supports are ordered by class, and `answers` numbers each query's class in that order."""
+    """Positions in a split. Supports are ordered by class, and `answers` numbers each query's class in that order.
 
-    shape: EpisodeShape
+    Without a `shape`, each has its own, and the rows end in `PADDING`.
+    """
+
+    shape: EpisodeShape | None
     support: np.ndarray  # (episodes, way × shot)
     queries: np.ndarray  # (episodes, way × queries)
     answers: np.ndarray
+    classes: np.ndarray  # (episodes, way)
+    labels: np.ndarray  # The whole split's.
 
 
 def draw_episodes(labels: np.ndarray, shape: EpisodeShape, count: int, seed: int, imbalance: float = 0.0) -> Episodes:
@@ -42,64 +44,30 @@ def draw_episodes(labels: np.ndarray, shape: EpisodeShape, count: int, seed: int
         arrivals = rng.exponential(size=(count, shape.way, most)).cumsum(-1) / rates
         chosen = np.argpartition(arrivals.reshape(count, -1), total - 1)[:, :total]
     queries = np.take_along_axis(positions[..., shape.shot :].reshape(count, -1), chosen, 1)
-    return Episodes(shape, positions[..., : shape.shot].reshape(count, -1), queries, chosen // most)
+    support = positions[..., : shape.shot]
+    return Episodes(shape, support.reshape(count, -1), queries, chosen // most, labels[support[..., 0]], labels)
 
 
-def mean_and_interval(values: np.ndarray) -> tuple[float, float]:
-    """The mean, and the half-width of its 95% confidence interval."""
-    deviation = values.std(ddof=1) if len(values) > 1 else 0.0
-    return round(float(values.mean()), 3), round(float(1.96 * deviation / np.sqrt(len(values))), 3)
+def draw_varied_episodes(labels: np.ndarray, count: int, seed: int) -> Episodes:
+    """By Meta-Dataset's rules for a set without a hierarchy of classes."""
+    rng, index = np.random.default_rng([seed, 0, 0]), ClassIndex(labels)
+    episodes = []
+    for _ in range(count):
+        way = rng.integers(FEWEST_WAYS, min(MOST_WAYS, len(index.sizes)) + 1)
+        classes = rng.permutation(len(index.sizes))[:way]
+        sizes = index.sizes[classes]
+        queries = min(MOST_QUERIES, int(sizes.min()) // 2)
+        total = min(MOST_SUPPORTS, np.ceil((1 - rng.random()) * np.minimum(MOST_SHOTS, sizes - queries)).sum())
+        shares = sizes * np.exp(rng.uniform(np.log(0.5), np.log(2), way))
+        shots = np.minimum(np.floor(shares / shares.sum() * (total - way)) + 1, sizes - queries).astype(int)
+        members = [index.order[index.starts[label] + rng.permutation(index.sizes[label])] for label in classes]
+        support = np.concatenate([rows[queries : queries + shot] for rows, shot in zip(members, shots, strict=True)])
+        asked = np.concatenate([rows[:queries] for rows in members])
+        episodes.append((support, asked, np.arange(way).repeat(queries), classes))
+    support, asked, answers, classes = map(padded_rows, zip(*episodes, strict=True))
+    return Episodes(None, support, asked, answers, classes, labels)
 
 
-@dataclasses.dataclass(frozen=True)
-class Score:
-    episodes: Episodes
-    head: str
-    transductive: bool
-    predictions: np.ndarray
-
-    @property
-    def accuracies(self) -> np.ndarray:
-        """Each episode's, in percent."""
-        return 100 * (self.predictions == self.episodes.answers).mean(1)
-
-    def summary(self) -> dict[str, Any]:
-        accuracy, interval = mean_and_interval(self.accuracies)
-        return {
-            "way": self.episodes.shape.way,
-            "shot": self.episodes.shape.shot,
-            "head": self.head,
-            "transductive": self.transductive,
-            "episodes": len(self.predictions),
-            "accuracy": accuracy,
-            "ci95": interval,
-        }
-
-
-@partial(jax.jit, static_argnames=("head", "way"))
-def _predict(features: Features, support: Array, queries: Array, head: Head, way: int) -> Array:
-    # A copy for each episode keeps every product a batched one, which needs no transposes.
-    targets = jnp.tile(jnp.repeat(jnp.eye(way), support.shape[1] // way, axis=0), (len(support), 1, 1))
-    take = partial(jnp.take, axis=0, mode="clip")
-    one_episode = partial(head.episode, centre=features.base_mean)
-    with jax.default_matmul_precision("highest"):
-        logits = jax.vmap(one_episode)(take(features.support, support), targets, take(features.query, queries))
-    return logits.argmax(-1)
-
-
-def score(features: Features, episodes: Episodes, head_name: str) -> Score:
-    head = find_head(head_name)
-    count, images = len(episodes.support), episodes.shape.images
-    episode_values = images * max(features.query[0].size, images)
-    size = min(1024, max(1, ops.episode_values_at_once() // episode_values))
-    query = jax.device_put(features.query)
-    on_device = features._replace(
-        query=query, support=query if features.support is features.query else jax.device_put(features.support)
-    )
-    batches = np.resize(np.arange(count), (-(-count // size), size))
-    # From one thread: two of XLA:CPU's batched solves at once each wait for the other's workers, for ever.
-    predictions = [
-        _predict(on_device, episodes.support[batch], episodes.queries[batch], head, episodes.shape.way)
-        for batch in batches
-    ]
-    return Score(episodes, head_name, head.transductive, np.concatenate(predictions)[:count])
+def padded_rows(rows: Sequence[np.ndarray]) -> np.ndarray:
+    width = max(map(len, rows))
+    return np.stack([np.pad(row, (0, width - len(row)), constant_values=PADDING) for row in rows])

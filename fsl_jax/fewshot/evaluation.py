@@ -1,34 +1,33 @@
-"""An evaluation protocol, and the record of what its numbers rest on."""
+"""An evaluation protocol: which episodes are drawn from a split, and the heads that are scored on them."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from importlib import metadata
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from fsl_jax.activations import Readout, pooled
-from fsl_jax.data.dataset import Dataset
-from fsl_jax.data.records import composed
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import NotFinite, UserError, look_up
 from fsl_jax.fewshot.distortions import DISTORTIONS
-from fsl_jax.fewshot.embedding import Features, embed_rows, embed_split
-from fsl_jax.fewshot.episodes import Score, draw_episodes, score
+from fsl_jax.fewshot.embedding import Features, View
+from fsl_jax.fewshot.episodes import FEWEST_WAYS, Episodes, draw_episodes, draw_varied_episodes
+from fsl_jax.fewshot.scoring import Score, Scorer
 from fsl_jax.heads import find_head
-from fsl_jax.models.description import Provenance
-from fsl_jax.models.encoder import Encoder
 
-RESULTS_FORMAT_VERSION = 1
 BASE_IMAGES = 500
+# The ways that are no number.
+ALL, META_DATASET = "all", "meta-dataset"
+
+# Gives each readout of a split's images, with the queries under a view.
+type Embed = Callable[[Split, Sequence[Readout], View | None], dict[Readout, Features]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
-    way: int = 5
+    way: int | str = 5
     shots: Sequence[int] = (1, 5)
     queries: int = 15
     episodes: int = 10_000
@@ -39,7 +38,13 @@ class Protocol:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.way < 2 or min(self.queries, self.episodes, min(self.shots, default=0)) < 1:
+        if isinstance(self.way, str):
+            look_up(dict.fromkeys([ALL, META_DATASET]), self.way, "way")
+        if self.way == META_DATASET and self.imbalance:
+            raise UserError("Meta-Dataset's episodes have equally many queries of each class. Leave out --unbalanced.")
+        if (isinstance(self.way, int) and self.way < 2) or min(
+            self.queries, self.episodes, min(self.shots, default=0)
+        ) < 1:
             raise UserError("Evaluation needs a way of at least 2, and at least one shot, query and episode.")
         if min(self.seed, self.images_per_class, self.imbalance) < 0:
             raise UserError("The evaluation's seed, imbalance and images per class cannot be negative.")
@@ -47,71 +52,45 @@ class Protocol:
         for head in self.heads:
             find_head(head)
 
+    def _shape(self, split: Split, shot: int) -> EpisodeShape:
+        if self.way == META_DATASET:
+            return EpisodeShape(FEWEST_WAYS, 1, 1)  # Their least.
+        return EpisodeShape(max(2, len(split.classes)) if self.way == ALL else int(self.way), shot, self.queries)
+
+    def _episodes(self, split: Split) -> Iterator[Episodes]:
+        if self.way == META_DATASET:
+            yield draw_varied_episodes(split.labels, self.episodes, self.seed)
+            return
+        for shot in self.shots:
+            yield draw_episodes(split.labels, self._shape(split, shot), self.episodes, self.seed, self.imbalance)
+
     def images_of(self, split: Split, keys: str) -> Split:
         """The images that episodes are drawn from, checked to be enough."""
         split = split.at_most(self.images_per_class)
-        split.require_episodes(EpisodeShape(self.way, max(self.shots), self.queries), keys)
+        split.require_episodes(self._shape(split, max(self.shots)), keys)
         return split
 
     def run(
-        self, encoder: Encoder, split: Split, default_head: str, base: Split | None = None
+        self, embed: Embed, split: Split, default_head: str, base: Split | None = None, given: Mapping[str, Any] = {}
     ) -> tuple[list[Score], Features]:
-        """The scores, and the pooled features. `base` holds the training classes, on whose mean some heads centre."""
-        heads = {name: find_head(name) for name in self.heads or [default_head]}
+        """The scores, and the pooled features. `base` holds the training classes, on whose mean some heads centre.
+
+        Heads that are `given`, by their titles, replace the protocol's own.
+        """
+        named = given or {name: name for name in self.heads or [default_head]}
+        heads = {name: find_head(head) for name, head in named.items()}
         readouts = list(dict.fromkeys([pooled, *(head.reads for head in heads.values())]))
-        features = embed_split(encoder, split, readouts, DISTORTIONS[self.distortion])
+        features = embed(split, readouts, DISTORTIONS[self.distortion])
         if not all(np.isfinite(part).all() for part in features[pooled][:2]):
             raise NotFinite("The model gives features that are not finite. Its weights are damaged or have diverged.")
-        if base:
-            for reads in dict.fromkeys(head.reads for head in heads.values() if head.needs_centre):
-                features[reads] = features[reads]._replace(base_mean=_mean_feature(encoder, base, reads))
-        scores = []
-        for shot in self.shots:
-            shape = EpisodeShape(self.way, shot, self.queries)
-            episodes = draw_episodes(split.labels, shape, self.episodes, self.seed, self.imbalance)
-            scores += [score(features[head.reads], episodes, name) for name, head in heads.items()]
+        if base and (centred := list(dict.fromkeys(head.reads for head in heads.values() if head.needs_centre))):
+            sample = base.at_most(math.ceil(BASE_IMAGES / len(base.classes)))
+            for reads, of_base in embed(sample, centred, None).items():
+                features[reads] = features[reads]._replace(base_mean=of_base.query.mean(0))
+        scorers = {reads: Scorer(features[reads]) for reads in readouts}
+        scores = [
+            scorers[head.reads].score(episodes, name, head)
+            for episodes in self._episodes(split)
+            for name, head in heads.items()
+        ]
         return scores, features[pooled]
-
-
-def _mean_feature(encoder: Encoder, split: Split, reads: Readout) -> np.ndarray:
-    sample = split.at_most(math.ceil(BASE_IMAGES / len(split.classes)))
-    return embed_rows(encoder, sample.images, sample.rows, reads=reads).mean(0)
-
-
-def seen_classes(provenance: Provenance, classes: Sequence[str]) -> set[str]:
-    return set(map(composed, provenance.trained_classes)) & set(map(composed, classes))
-
-
-def overlap(provenance: Provenance, dataset: Dataset, split: Split) -> list[str]:
-    """Reasons to doubt that the classes of `split` are new to the weights."""
-    reasons = []
-    if seen := seen_classes(provenance, split.classes):
-        reasons.append(
-            f"{len(seen)} of the {len(split.classes)} evaluated classes were among the model's training classes."
-        )
-    if provenance.saw_imagenet and dataset.from_imagenet:
-        reasons.append("The evaluated classes and images are ImageNet's, which the weights were pretrained on.")
-    elif provenance.pretraining and not dataset.generated:
-        reasons.append(f"The evaluated classes may overlap the pretraining data, {provenance.pretrained_on}.")
-    return reasons
-
-
-def results_record(
-    encoder: Encoder, dataset: Dataset, split: Split, protocol: Protocol, scores: list[Score]
-) -> dict[str, Any]:
-    card = encoder.card
-    return {
-        "format_version": RESULTS_FORMAT_VERSION,
-        "few_shot": [score.summary() for score in scores],
-        "data": dataset.describe(),
-        "data_fingerprint": dataset.fingerprint,
-        "evaluated_on": {"split": split.name, "classes": len(split.classes), "images": len(split)},
-        "protocol": dataclasses.asdict(protocol),
-        "seed": protocol.seed,
-        "model": {"backbone": card.backbone, "image_size": card.image_size, "towers": 1 + encoder.is_dual},
-        "pretrained_on": card.pretrained_on,
-        "trained_on": list(card.trained_on),
-        "warnings": overlap(encoder.provenance, dataset, split),
-        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}, {encoder.precision}",
-        "versions": {name: metadata.version(name) for name in ("fsl-jax", "jax", "jaxlib", "flax", "optax", "numpy")},
-    }

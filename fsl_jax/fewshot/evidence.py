@@ -8,7 +8,7 @@ from PIL import Image
 from fsl_jax.augment import resize
 from fsl_jax.data.splits import Split
 from fsl_jax.fewshot.embedding import Features
-from fsl_jax.fewshot.episodes import Score
+from fsl_jax.fewshot.scoring import Score
 from fsl_jax.models.encoder import Encoder, Role
 from fsl_jax.vectors import unit
 
@@ -46,8 +46,7 @@ def correspondence(encoder: Encoder, supports: Array, queries: Array) -> Float[A
 
 def _errors(split: Split, score: Score) -> dict[str, np.ndarray]:
     episodes, classes = score.episodes, len(split.classes)
-    episode_classes = split.labels[episodes.support[:, :: episodes.shape.shot]]
-    queries, predicted = episodes.queries.ravel(), np.take_along_axis(episode_classes, score.predictions, 1).ravel()
+    queries, predicted = episodes.queries.ravel(), np.take_along_axis(episodes.classes, score.predictions, 1).ravel()
     truth = split.labels[queries]
     wrong = truth != predicted
     misses, trials = np.bincount(queries, wrong, len(split)), np.bincount(queries, minlength=len(split))
@@ -74,6 +73,7 @@ def gather_evidence(encoder: Encoder, split: Split, features: Features, scores: 
     queries = split.images[split.rows[order[classes : classes + shown]]]
     return _errors(split, scores[-1]) | {
         "accuracies": np.array([score.accuracies for score in scores], np.float32),
+        "influences": np.array([score.influences for score in scores], np.float32),
         "classes": np.array(split.classes),
         "plotted_features": features.query[plotted],
         "plotted_labels": split.labels[plotted],

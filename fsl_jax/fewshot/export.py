@@ -2,17 +2,24 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float, UInt8
 
+from fsl_jax.arrays import named_arrays
 from fsl_jax.errors import UserError, needs_extra
-from fsl_jax.fewshot.classifier import FewShotClassifier
+from fsl_jax.fewshot.classifier import Classifier
 from fsl_jax.fewshot.fitted import FittedHead
+from fsl_jax.heads import one_class
+from fsl_jax.heads.views import last_layer
+from fsl_jax.models.encoder import Encoder
 from fsl_jax.ops import traced_for
 from fsl_jax.outputs import OutputKind, first_bytes
 
@@ -44,22 +51,46 @@ def _query_by_query(fitted: FittedHead) -> Callable[[Array], Array]:
             return fitted.logits(features[None])[0]
 
     with jax.disable_jit():
-        program = jax.make_jaxpr(one_query)(fitted.support[0])
+        program = jax.make_jaxpr(one_query)(fitted.support[0].astype(np.float32))
     return jax.vmap(lambda features: jaxpr_as_fun(program)(features)[0])
 
 
-def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float:
+def _probabilities(classifier: Classifier, encoder: Encoder, logits: Any, images: UInt8[Array, "b h w 3"]) -> Array:
+    """Where the classifier may answer that an image is unknown, that is the last column, and takes the whole row."""
+    fitted, activations = classifier.known.fitted, encoder.activations(images)
+    if fitted.has_one_class:
+        matched = one_class.matched_patches(fitted.learnt)
+        unusualness, _ = one_class.unusual_patches(fitted.learnt, matched, last_layer(activations))
+        usual = one_class.usual_chance(unusualness)[:, None]
+        if not _has_unknown(classifier):
+            return usual
+        return jnp.concatenate([usual, classifier.are_unknown(usual, unusualness)[:, None].astype(usual.dtype)], 1)
+    features = fitted.head.reads(activations)
+    shares = jax.nn.softmax(logits(features))
+    if not _has_unknown(classifier):
+        return shares
+    told = fitted.head.unusualness(fitted.support, fitted.learnt, features) if classifier.unknown else None
+    is_unknown = classifier.are_unknown(shares, 0 if told is None else told)[:, None].astype(shares.dtype)
+    return jnp.concatenate([shares * (1 - is_unknown), is_unknown], 1)
+
+
+def _has_unknown(classifier: Classifier) -> bool:
+    return classifier.threshold > 0 or (classifier.unknown and "limit" in classifier.known.fitted.learnt)
+
+
+def export_onnx(classifier: Classifier, path: str | os.PathLike, *, int8: bool = False) -> float:
     """Write the file once onnxruntime agrees with JAX on it. Returns their largest difference in probability."""
     with needs_extra("onnx", "Export"):
         import jax2onnx
         import onnx
         import onnxruntime
 
-    encoder, fitted = classifier.encoder.replace(precision="float32"), classifier.fitted
-    logits = fitted.logits if fitted.head.transductive else _query_by_query(fitted)
+    encoder, reading = classifier.encoder.replace(precision="float32"), classifier.known.reading
+    fitted = classifier.known.fitted
+    logits = fitted.logits if fitted.head.transductive or fitted.has_one_class else _query_by_query(fitted)
 
-    def probabilities(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b classes"]:
-        return jax.nn.softmax(logits(fitted.head.reads(encoder.activations(images))))
+    def probabilities(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b answers"]:
+        return _probabilities(classifier, encoder, logits, images)
 
     shape = (encoder.image_size, encoder.image_size, 3)
     try:
@@ -74,11 +105,13 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
             )
     except (NotImplementedError, TypeError, ValueError, jax.errors.InconclusiveDimensionOperation) as error:
         raise UserError(
-            f"The backbone {encoder.architecture.backbone} with the head {classifier.head_name} cannot be written as "
+            f"The backbone {encoder.architecture.backbone} with the head {reading.head_name} cannot be written as "
             f"ONNX for batches of any size ({str(error).splitlines()[0]}). Fit with another --head or --model."
         ) from None
-    names = json.dumps(classifier.classes_.tolist(), ensure_ascii=False)
-    onnx.helper.set_model_props(model, {"classes": names, "pretrained_on": encoder.provenance.pretrained_on})
+    names = classifier.classes_.tolist() + [classifier.unknown_] * _has_unknown(classifier)
+    notes = {"classes": json.dumps(names, ensure_ascii=False), "ranges": json.dumps(reading.decoder.ranges)}
+    notes |= {"framing": reading.decoder.framing, "pretrained_on": encoder.provenance.pretrained_on}
+    onnx.helper.set_model_props(model, notes)
     content = model.SerializeToString()
 
     rng = np.random.default_rng(0)
@@ -91,5 +124,23 @@ def export_onnx(classifier: FewShotClassifier, path: str | os.PathLike) -> float
         difference = float(np.abs(exported - jax.jit(probabilities)(images)).max())
     if not difference < TOLERANCE:
         raise UserError(f"The exported model's probabilities are off by {difference:.2g}, so it was not written.")
-    EXPORT.write(path, content)
+    EXPORT.write(path, _in_int8(model, encoder) if int8 else content)
     return difference
+
+
+def _in_int8(model: Any, encoder: Encoder) -> bytes:
+    """The network's dense layers with weights of one byte, whose inputs are scaled to bytes as they come."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    kernels = {array.shape for name, array in named_arrays(encoder).items() if name.endswith(".kernel")}
+    weights = {tensor.name for tensor in model.graph.initializer if tuple(tensor.dims) in kernels}
+    products = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    if not products:
+        raise UserError(f"The backbone {encoder.architecture.backbone} has no dense layers to store in int8.")
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.onnx")
+        # Seven bits, since CPUs without VNNI would saturate on eight.
+        quantize_dynamic(
+            model, file, per_channel=True, reduce_range=True, weight_type=QuantType.QInt8, nodes_to_quantize=products
+        )
+        return file.read_bytes()

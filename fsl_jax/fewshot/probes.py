@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from fsl_jax.data.splits import Split
 from fsl_jax.fewshot.embedding import embed_rows
-from fsl_jax.fewshot.episodes import mean_and_interval
+from fsl_jax.fewshot.intervals import mean_and_interval
 from fsl_jax.models.encoder import Encoder
 
 

@@ -3,7 +3,10 @@
 Each takes support features (s, d), their one-hot `targets` (s, way) and query features (q, d), and returns logits.
 """
 
+from collections.abc import Callable
+
 from fsl_jax import plugins
+from fsl_jax.heads.adaptive import adaptive
 from fsl_jax.heads.base import Head, head, tried
 from fsl_jax.heads.calibrated import calibrated_ridge
 from fsl_jax.heads.inductive import cosine, logistic, matching, prototype, ridge, simpleshot
@@ -19,6 +22,7 @@ HEADS: dict[str, Head] = {
     "matching": matching,
     "ridge": ridge,
     "calibrated_ridge": calibrated_ridge,
+    "adaptive": adaptive,
     "logistic": logistic,
     "soft_k_means": soft_k_means,
     "bd_cspn": bd_cspn,
@@ -29,6 +33,6 @@ HEADS: dict[str, Head] = {
 }
 
 
-def find_head(name: str) -> Head:
-    found = plugins.find(HEADS, name, "head")
+def find_head(head: str | Callable) -> Head:
+    found = plugins.find(HEADS, head, "head") if isinstance(head, str) else head
     return found if isinstance(found, Head) else tried(found)

@@ -1,4 +1,4 @@
-"""The classifier's default head: ridge regression on unit features, with a temperature from its leave-one-out scores.
+"""Ridge regression on unit features, with a temperature from its leave-one-out scores.
 
 It is written for NumPy's arrays and JAX's alike. Evaluation batches it over episodes in JAX. A classifier fits it in
 NumPy, because in JAX every new count of examples or classes would be another compilation. Its constants were chosen on
@@ -10,19 +10,16 @@ from typing import Any
 import numpy as np
 
 from fsl_jax.activations import pooled_with_patch_mean
-from fsl_jax.heads.base import Fit, Head
+from fsl_jax.heads.base import Fit, Head, Learnt
 from fsl_jax.heads.calibration import likeliest_scale, softmax
 from fsl_jax.heads.inductive import Logits, Queries, Support, Targets
+from fsl_jax.heads.metric import unit_rows
 from fsl_jax.shapes import checked
 from fsl_jax.vectors import matmul
 
 PENALTY = 0.2
 # The prior on the logits' scale.
 ONE_SHOT_SCALE, PRIOR_WIDTH = 19.0, 0.35
-
-
-def _unit(features: Any) -> Any:
-    return features / ((features * features).sum(-1, keepdims=True) + 1e-24) ** 0.5
 
 
 def _levelling(squared_norms: Any) -> Any:
@@ -35,7 +32,7 @@ def _solve(support: Any, targets: Any) -> tuple[Any, Any]:
     xp, shots = support.__array_namespace__(), targets.sum(0)
     own_shots = targets @ shots
     emphasis = xp.sqrt(shots.mean() / own_shots)[:, None]
-    rows, goals = emphasis * _unit(support), emphasis * targets
+    rows, goals = emphasis * unit_rows(support), emphasis * targets
     # Row i of `influence` is how the weights move with goal i. Either form solves the smaller system.
     if len(rows) < rows.shape[1]:
         influence = xp.linalg.inv(rows @ rows.T + PENALTY * xp.eye(len(rows))) @ rows
@@ -58,12 +55,14 @@ def _solve(support: Any, targets: Any) -> tuple[Any, Any]:
 class _FittedOnce(Head):
     """A classifier keeps the weights, and has its leave-one-out scores without refitting."""
 
+    takes_numpy = True
+
     def fit(self, support: np.ndarray, labels: np.ndarray) -> Fit:
         weights, held_out = _solve(support.astype(float), np.eye(labels.max() + 1)[labels])
         return Fit({"weights": weights.astype(np.float32)}, softmax(held_out))
 
-    def logits(self, support: np.ndarray, labels: np.ndarray, learnt: dict[str, np.ndarray], queries: Any) -> Any:
-        return _unit(queries) @ learnt["weights"]
+    def logits(self, support: np.ndarray, labels: np.ndarray, learnt: Learnt, queries: Any) -> Any:
+        return unit_rows(queries) @ learnt["weights"]
 
 
 def _declared(function: Any) -> Head:
@@ -73,4 +72,4 @@ def _declared(function: Any) -> Head:
 @_declared
 def calibrated_ridge(support: Support, targets: Targets, queries: Queries) -> Logits:
     """Ridge regression with classes of equal weight, whose logits give calibrated probabilities."""
-    return matmul(_unit(queries), _solve(support, targets)[0])
+    return matmul(unit_rows(queries), _solve(support, targets)[0])

@@ -28,21 +28,21 @@ def nearness(queries: Queries, centres: Float[Array, "way d"]) -> Logits:
     return 2 * matmul(queries, offsets.T) - (offsets * (centres + middle)).sum(1)
 
 
-@head()
+@head(needs_only_products=True)
 @checked
 def prototype(support: Support, targets: Targets, queries: Queries) -> Logits:
     """The nearest class mean, by Euclidean distance (Snell et al. 2017)."""
     return nearness(queries, class_means(support, targets))
 
 
-@head()
+@head(needs_only_products=True)
 @checked
 def cosine(support: Support, targets: Targets, queries: Queries) -> Logits:
     """The nearest class mean, by angle."""
     return matmul(queries, unit(class_means(support, targets)).T) * inverse_lengths(queries)
 
 
-@head(needs_centre=True)
+@head(needs_centre=True, needs_only_products=True)
 @checked
 def simpleshot(
     support: Support, targets: Targets, queries: Queries, centre: Float[Array, " d"] | None = None
@@ -52,7 +52,7 @@ def simpleshot(
     return cosine(support - centre, targets, queries - centre)
 
 
-@head()
+@head(needs_only_products=True)
 @checked
 def matching(support: Support, targets: Targets, queries: Queries) -> Logits:
     """Attention over the support images (Vinyals et al. 2016), without the learnt context LSTMs."""

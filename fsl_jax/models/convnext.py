@@ -12,7 +12,6 @@ from fsl_jax.models.layers import (
     Conv,
     LayeredBackbone,
     LayerNorm,
-    Mlp,
     Training,
     constant,
     drop_path,
@@ -20,15 +19,16 @@ from fsl_jax.models.layers import (
     run_blocks,
     spatial_mean,
 )
+from fsl_jax.models.mlp import Mlp
 
 
 class Block(nnx.Module):
-    def __init__(self, width: int, drop_rate: float, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, width: int, drop_rate: float, *, v2: bool = False, rngs: nnx.Rngs) -> None:
         self.kernel = normal(rngs, (7, 7, 1, width), 0.02)
         self.bias = nnx.Param(constant(width, 0))
         self.norm = LayerNorm(width)
-        self.mlp = Mlp(width, rngs=rngs)
-        self.gamma = nnx.Param(constant(width, 1e-6))
+        self.mlp = Mlp(width, response_norm=v2, rngs=rngs)
+        self.gamma = nnx.Param(constant(width, 1 if v2 else 1e-6))
         self.drop_rate = drop_rate
 
     def __call__(self, x: Array, training: Training | None) -> Array:
@@ -40,12 +40,14 @@ class Block(nnx.Module):
 class Stage(nnx.Module):
     """A patch convolution with its norm, then blocks. The first stage's is the stem, which normalises afterwards."""
 
-    def __init__(self, inputs: int, width: int, drop_rates: Sequence[float], *, stem: bool, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, inputs: int, width: int, drop_rates: Sequence[float], *, stem: bool, v2: bool, rngs: nnx.Rngs
+    ) -> None:
         size = 4 if stem else 2
         self.stem = stem
         self.norm = LayerNorm(width if stem else inputs)
         self.conv = Conv(inputs, width, size, stride=size, bias=True, std=0.02, rngs=rngs)
-        self.blocks = nnx.List(Block(width, rate, rngs=rngs) for rate in drop_rates)
+        self.blocks = nnx.List(Block(width, rate, v2=v2, rngs=rngs) for rate in drop_rates)
 
     def __call__(self, x: Array, training: Training | None) -> Array:
         x = self.norm(self.conv(x)) if self.stem else self.conv(self.norm(x))
@@ -53,7 +55,10 @@ class Stage(nnx.Module):
 
 
 class ConvNeXt(LayeredBackbone):
-    """`drop_rate` is the last block's stochastic depth; it rises linearly from zero at the first."""
+    """`drop_rate` is the last block's stochastic depth; it rises linearly from zero at the first.
+
+    With `v2` the blocks have ConvNeXt V2's response norm, and their layer scales start at one, which is as without.
+    """
 
     def __init__(
         self,
@@ -61,14 +66,17 @@ class ConvNeXt(LayeredBackbone):
         depths: Sequence[int] = (3, 3, 9, 3),
         widths: Sequence[int] = (96, 192, 384, 768),
         drop_rate: float = 0.0,
+        v2: bool = False,
+        last_epsilon: float = 1e-6,
         rngs: nnx.Rngs,
     ) -> None:
         rates = np.split(np.linspace(0, drop_rate, sum(depths)), np.cumsum(depths)[:-1])
         self.stages = nnx.List(
-            Stage(inputs, width, stage_rates.tolist(), stem=index == 0, rngs=rngs)
+            Stage(inputs, width, stage_rates.tolist(), stem=index == 0, v2=v2, rngs=rngs)
             for index, (inputs, width, stage_rates) in enumerate(zip((3, *widths[:-1]), widths, rates, strict=True))
         )
-        self.norm = LayerNorm(widths[-1])
+        self.norm = LayerNorm(widths[-1], last_epsilon)
+        self.v2 = v2
         self.width = widths[-1]
         self.smallest_input = 2 ** (len(widths) + 1)
 

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -21,6 +22,9 @@ ENCODER_FILE = "encoder.safetensors"
 # The description is a tensor of JSON bytes, since safetensors reads its own metadata only from local files.
 DESCRIPTION = "description.json"
 EXTRA = "extra."
+# safetensors' own table for NumPy lacks bfloat16.
+TYPES: dict[str, Any] = {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)}
+TYPES |= {"BF16": jnp.bfloat16, "BOOL": bool}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,15 +76,19 @@ def stored_notes(path: Path) -> dict[str, Any]:
 
 def read_tensors(path: epath.PathLike) -> Arrays:
     try:
-        return safetensors.numpy.load(epath.Path(path).read_bytes())
+        views = safetensors.deserialize(epath.Path(path).read_bytes())
+        return {name: np.frombuffer(view["data"], TYPES[view["dtype"]]).reshape(view["shape"]) for name, view in views}
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Get a fresh copy.") from None
     except KeyError as kind:
-        raise UserError(f"{path} holds tensors of type {kind}. Save them as float32 or float16.") from None
+        raise UserError(f"{path} holds tensors of type {kind}. Save them as float32, float16 or bfloat16.") from None
 
 
 def read_model(path: epath.PathLike) -> StoredModel:
-    tensors = read_tensors(path)
+    return stored_model(read_tensors(path), path)
+
+
+def stored_model(tensors: Arrays, path: object) -> StoredModel:
     if DESCRIPTION not in tensors:
         raise UserError(f"{path} was not saved by fsl_jax. For public weights, name the folder with their config.json.")
     description = json.loads(tensors.pop(DESCRIPTION).tobytes())

@@ -164,12 +164,13 @@ class BatchNorm(nnx.Module):
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, epsilon: float = 1e-6) -> None:
+        self.epsilon = epsilon
         self.scale = nnx.Param(constant(width, 1))
         self.bias = nnx.Param(constant(width, 0))
 
     def __call__(self, x: Array) -> Array:
-        return ops.layer_norm(x, self.scale[...], self.bias[...])
+        return ops.layer_norm(x, self.scale[...], self.bias[...], self.epsilon)
 
 
 class ConvNorm(nnx.Module):
@@ -189,19 +190,6 @@ class ConvNorm(nnx.Module):
         """The convolution, with the gain and offset that the norm would apply to it."""
         convolved = self.conv(x)
         return convolved, self.norm.affine(training and ops.moments(convolved))
-
-
-class Mlp(nnx.Module):
-    """The feed-forward pair of ConvNeXt and the ViT: widen four times, exact GELU, narrow again."""
-
-    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
-        self.fc1 = Dense(width, 4 * width, std=0.02, rngs=rngs)
-        self.fc2 = Dense(4 * width, width, std=0.02, rngs=rngs)
-
-    def __call__(self, x: Array) -> Array:
-        hidden = self.fc1(x.reshape(-1, x.shape[-1]))
-        # `jax.nn.gelu` goes through erfc, which XLA expands to a far longer program than erf.
-        return self.fc2(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5))).reshape(x.shape)
 
 
 def drop_path(branch: Array, rate: float, training: Training | None) -> Array:

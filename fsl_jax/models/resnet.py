@@ -41,13 +41,14 @@ class ResNet(LayeredBackbone):
         widths: Sequence[int] = (64, 128, 256, 512),
         bottleneck: bool = False,
         small_stem: bool = False,
+        stem_width: int = 0,
         rngs: nnx.Rngs,
     ) -> None:
         self.small_stem = small_stem
         if not small_stem:  # Its maps are small, and it takes more of them to repay transforming the kernels.
             self.cpu_batch_pixels = 2**20
-        self.stem = ConvNorm(3, widths[0], 3 if small_stem else 7, stride=1 if small_stem else 2, rngs=rngs)
-        self.width = widths[0]
+        self.width = stem_width or widths[0]
+        self.stem = ConvNorm(3, self.width, 3 if small_stem else 7, stride=1 if small_stem else 2, rngs=rngs)
         self.stages: nnx.List = nnx.List()
         for stage, (depth, width) in enumerate(zip(depths, widths, strict=True)):
             blocks = []

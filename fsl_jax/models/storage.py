@@ -10,7 +10,7 @@ from fsl_jax.errors import UserError
 from fsl_jax.files import folder_path, read_json
 from fsl_jax.models.encoder import Encoder, Model
 from fsl_jax.models.encoder_file import ENCODER_FILE, read_model
-from fsl_jax.models.hub import fetch_model, import_model
+from fsl_jax.models.hub import fetch_model, has_weights, import_model
 
 
 def weights_fingerprint(encoder: Encoder) -> str:
@@ -41,8 +41,8 @@ def open_model(name: epath.PathLike, *, image_size: int | None = None, precision
         raise UserError(f"The run {name} has not finished. Run its command again, or name a folder under its stages/.")
     if (path / ENCODER_FILE).exists() or path.is_file():
         stored = read_model(path if path.is_file() else path / ENCODER_FILE)
-    elif (path / "model.safetensors").exists():
-        stored = import_model(path)
+    elif has_weights(path):
+        stored = import_model(path, str(name))
     else:
         raise UserError(f"{name} holds no model: neither a run's {ENCODER_FILE} nor public model.safetensors.")
     return stored.build(name, image_size, precision)

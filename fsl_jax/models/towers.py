@@ -29,7 +29,9 @@ def _resized(source: ConvNeXt, depths: Sequence[int], rngs: nnx.Rngs) -> Arrays:
             else:
                 # With a zero layer scale the new block is the identity, yet the scale has a gradient.
                 width = stage.conv.kernel.shape[-1]
-                block = named_arrays(Block(width, 0.0, rngs=rngs)) | {"gamma": np.zeros(width, np.float32)}
+                block = named_arrays(Block(width, 0.0, v2=source.v2, rngs=rngs)) | {
+                    "gamma": np.zeros(width, np.float32)
+                }
             arrays |= {f"stages.{number}.blocks.{index}.{name}": array for name, array in block.items()}
     return arrays
 

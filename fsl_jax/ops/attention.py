@@ -25,7 +25,7 @@ def _can_fuse(query: Heads) -> bool:
 
 @jax.jit
 def attend(query: Heads, key: Heads, value: Heads) -> Heads:
-    return (_fused if _can_fuse(query) else _in_steps)(query, key, value)
+    return (_fused if _can_fuse(query) and query.shape == key.shape else _in_steps)(query, key, value)
 
 
 def _fused(query: Heads, key: Heads, value: Heads, implementation: Literal["cudnn", "xla"] = "cudnn") -> Heads:

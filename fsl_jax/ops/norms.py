@@ -48,23 +48,23 @@ _lean_rectify = jax.custom_vjp(_rectify, nondiff_argnums=(3,))
 _lean_rectify.defvjp(_rectify_forward, _rectify_backward)
 
 
-@jax.jit
-def layer_norm(x: Map, scale: Vector, bias: Vector) -> Map:
-    return (_lean_layer_norm if platform() == "gpu" else _layer_norm)(x, scale, bias)
+@partial(jax.jit, static_argnames="epsilon")
+def layer_norm(x: Map, scale: Vector, bias: Vector, epsilon: float = 1e-6) -> Map:
+    return (_lean_layer_norm if platform() == "gpu" else _layer_norm)(x, scale, bias, epsilon)
 
 
-def _layer_norm(x: Map, scale: Vector, bias: Vector) -> Map:
-    return _layer_norm_forward(x, scale, bias)[0]
+def _layer_norm(x: Map, scale: Vector, bias: Vector, epsilon: float = 1e-6) -> Map:
+    return _layer_norm_forward(x, scale, bias, epsilon)[0]
 
 
-def _layer_norm_forward(x: Map, scale: Vector, bias: Vector) -> tuple[Map, tuple[Array, ...]]:
+def _layer_norm_forward(x: Map, scale: Vector, bias: Vector, epsilon: float) -> tuple[Map, tuple[Array, ...]]:
     mean = x.mean(-1, keepdims=True, dtype=jnp.float32)
     centred = x - mean
-    inverse_deviation = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-6)
+    inverse_deviation = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
     return (centred * inverse_deviation * scale + bias).astype(x.dtype), (x, mean, inverse_deviation, scale)
 
 
-def _layer_norm_backward(saved: tuple[Array, ...], gradient: Map) -> tuple[Array, ...]:
+def _layer_norm_backward(epsilon: float, saved: tuple[Array, ...], gradient: Map) -> tuple[Array, ...]:
     x, *statistics, scale = saved
     rows = tuple(range(x.ndim - 1))
 
@@ -77,5 +77,5 @@ def _layer_norm_backward(saved: tuple[Array, ...], gradient: Map) -> tuple[Array
     return x_gradient, (gradient * ((x - mean) * inverse_deviation)).sum(rows), gradient.sum(rows, dtype=jnp.float32)
 
 
-_lean_layer_norm = jax.custom_vjp(_layer_norm)
+_lean_layer_norm = jax.custom_vjp(_layer_norm, nondiff_argnums=(3,))
 _lean_layer_norm.defvjp(_layer_norm_forward, _layer_norm_backward)

@@ -2,9 +2,6 @@
 
 import dataclasses
 import math
-from contextlib import suppress
-from itertools import product
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,15 +9,15 @@ from flax import nnx
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from fsl_jax.data.dataset import Dataset, open_dataset
-from fsl_jax.data.records import composed
-from fsl_jax.data.splits import Split, with_fold_held_out
+from fsl_jax.data.dataset import Dataset
+from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.evaluation import Protocol
 from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.description import Architecture, Preprocessing
 from fsl_jax.models.encoder import Encoder, Model
 from fsl_jax.models.storage import open_model
+from fsl_jax.recipe.run_data import dataset_of
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.tasks import Task
 
@@ -50,35 +47,6 @@ def stored_side(stages: list[Stage], image_size: int) -> int:
     return max((stage.stored_side(image_size) for stage in stages), default=image_size)
 
 
-def _dataset(config: ConfigDict, side: int, trained_on: str | None) -> Dataset:
-    """The config's data, read as it was for the run whose fingerprint is `trained_on`.
-
-    Format versions 1 and 2 decoded all data as benchmarks are, and took the outermost folders for the classes. Version
-    1 kept the source's own spelling of their names, which sets their order and so the seeded splits.
-    """
-    if trained_on is None:
-        return _read_dataset(config, side)
-    earlier = product((None, str, composed), ("auto", "folders"))
-    for changes in ({}, *(dict(plain=True, spelling=spelling, labels=labels) for spelling, labels in earlier)):
-        with suppress(UserError):
-            if _read_dataset(config, side, note=lambda _: None, **changes).fingerprint == trained_on:
-                return _read_dataset(config, side, **changes)
-    return _read_dataset(config, side)
-
-
-def _read_dataset(config: ConfigDict, side: int, **changes: Any) -> Dataset:
-    data = config.data
-    options = {key: data[key] for key in ("boxes", "resplit", "numbering", "labels", "framing", "split_seed")}
-    dataset = open_dataset(data.name, data.path, side=side, **options | changes)
-    if data.fold < 0:
-        return dataset
-    return dataclasses.replace(
-        dataset,
-        splits=with_fold_held_out(dataset.splits, data.fold, data.folds, data.split_seed),
-        split_by=f"{dataset.split_by}, with fold {data.fold + 1} of {data.folds} of the training classes as the test",
-    )
-
-
 def _require_same_on_all_hosts(dataset: Dataset) -> None:
     wait_for_all_hosts("data prepared")
     fingerprints = multihost_utils.process_allgather(np.frombuffer(dataset.fingerprint.encode(), np.uint8))
@@ -100,7 +68,9 @@ class Experiment:
             self.test_protocol, **config.validation, heads=(), distortion="none", imbalance=0.0
         )
         self.start = starting_model(config)
-        self.dataset = _dataset(config, stored_side(self.stages, self.start.encoder.image_size), trained_on)
+        self.dataset = dataset_of(
+            config.data.to_dict(), stored_side(self.stages, self.start.encoder.image_size), trained_on
+        )
 
         if jax.process_count() > 1:
             _require_same_on_all_hosts(self.dataset)

@@ -1,5 +1,6 @@
 """Running a recipe: its stages in turn, then the test."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,10 +11,12 @@ from ml_collections import ConfigDict
 from fsl_jax.console import note
 from fsl_jax.data.splits import Split
 from fsl_jax.errors import UserError
-from fsl_jax.fewshot.episodes import Score, mean_and_interval
-from fsl_jax.fewshot.evaluation import results_record
+from fsl_jax.fewshot.embedding import embed_split
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE, gather_evidence
+from fsl_jax.fewshot.intervals import mean_and_interval
 from fsl_jax.fewshot.probes import probe
+from fsl_jax.fewshot.record import Subject, results_record
+from fsl_jax.fewshot.scoring import Score
 from fsl_jax.files import folder_path, read_json, read_json_lines, write_arrays, write_atomically, write_json
 from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.encoder import Encoder, Model
@@ -132,12 +135,14 @@ def _test(
         if split and (config.eval.every_stage or model is final):
             note(f"Testing {summary['name']} on {len(split.classes)} classes")
             # The last model's head throughout, so that a difference between stages is one of features.
-            scores, features = experiment.test_protocol.run(model.encoder, split, final.head, dataset.splits["train"])
+            embed = partial(embed_split, model.encoder)
+            scores, features = experiment.test_protocol.run(embed, split, final.head, dataset.splits["train"])
             summary["few_shot"] = _with_gains(scores, tested[-1] if tested else [])
             tested.append(scores)
     scores = tested[-1] if tested else []
 
-    results = results_record(final.encoder, dataset, split or dataset.splits["test"], experiment.test_protocol, scores)
+    subject, tested_on = Subject.of(final.encoder, config.seed), split or dataset.splits["test"]
+    results = results_record(subject, dataset, tested_on, experiment.test_protocol, scores, is_own_data=True)
     results["warnings"] += warnings
     results["warnings"] += [f"{stage['name']}: {stage['warning']}" for stage in summaries if stage.get("warning")]
     results |= {"seed": config.seed, "init_from": config.init_from, "stages": summaries}

@@ -67,7 +67,7 @@ def _from_version_2(stored: Record) -> Record:
     """It names the starting model without a fingerprint, which None stands for."""
     return stored | {
         "format_version": 3,
-        "data": stored["data"] | {"numbering": "auto"},
+        "data": stored["data"] | dict.fromkeys(["numbering", "labels", "framing"], "auto"),
         "init_fingerprint": None if stored["init_from"] else "",
         "changed_midway": [],
     }

@@ -1,6 +1,7 @@
 """Choosing, on the validation classes, which of a stage's weights are passed on."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +9,9 @@ import numpy as np
 from etils import epath
 
 from fsl_jax.data.splits import Split
+from fsl_jax.fewshot.embedding import embed_split
 from fsl_jax.fewshot.evaluation import Protocol
+from fsl_jax.fewshot.scoring import Score
 from fsl_jax.models.encoder import Model
 from fsl_jax.models.encoder_file import ENCODER_FILE, read_model, save_model
 from fsl_jax.recipe.stages import Stage
@@ -42,8 +45,8 @@ class Selector:
         return line
 
     def _measure(self, model: Model, split: Split) -> dict[str, float]:
-        scores, features = self.protocol.run(model.encoder, split, model.head)
-        line = {f"val_{score.episodes.shape.shot}_shot": score.summary()["accuracy"] for score in scores}
+        scores, features = self.protocol.run(partial(embed_split, model.encoder), split, model.head)
+        line = {f"val_{entry['shot']}_shot": entry["accuracy"] for entry in map(Score.summary, scores)}
         line["val_accuracy"] = float(np.mean(list(line.values())))
         line["val_spread"] = float(jax.jit(spread)(features.query))
         if model.encoder.is_dual:

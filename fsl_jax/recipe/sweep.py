@@ -10,9 +10,9 @@ from ml_collections import ConfigDict
 
 from fsl_jax.console import note
 from fsl_jax.errors import UserError
-from fsl_jax.fewshot.episodes import mean_and_interval
-from fsl_jax.fewshot.evaluation import RESULTS_FORMAT_VERSION
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE
+from fsl_jax.fewshot.intervals import difference, over_runs
+from fsl_jax.fewshot.record import RESULTS_FORMAT_VERSION
 from fsl_jax.files import folder_path, read_arrays, write_json
 from fsl_jax.outputs import OutputKind
 from fsl_jax.recipe.loading import changed
@@ -56,25 +56,15 @@ def run_sweep(rows: dict[str, list[ConfigDict]], workdir: epath.PathLike, *, may
     return study
 
 
-def _estimate(values: np.ndarray) -> tuple[float, float]:
-    """A mean over (repeats, episodes). With several repeats, the interval is Student's over their means."""
-    if len(values) == 1:
-        return mean_and_interval(values[0])
-    from scipy import stats
-
-    mean, normal_interval = mean_and_interval(values.mean(1))
-    return mean, round(normal_interval / 1.96 * stats.t.ppf(0.975, len(values) - 1), 3)
-
-
 def _row(
     label: str, results: list[dict[str, Any]], episodes: np.ndarray, baseline: np.ndarray | None
 ) -> dict[str, Any]:
     few_shot = []
     for index, entry in enumerate(results[0]["few_shot"]):
-        accuracy, interval = _estimate(episodes[index])
+        accuracy, interval = over_runs(episodes[index])
         few_shot.append(entry | {"accuracy": accuracy, "ci95": interval, "runs": episodes[index].mean(1).tolist()})
         if baseline is not None:
-            few_shot[-1]["gain"], few_shot[-1]["gain_ci95"] = _estimate(episodes[index] - baseline[index])
+            few_shot[-1]["gain"], few_shot[-1]["gain_ci95"] = difference(episodes[index], baseline[index])
     stages = [stage for result in results for stage in result["stages"]]
     return {
         "name": label,

@@ -8,35 +8,16 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from fsl_jax.errors import UserError, require_format
-from fsl_jax.fewshot.evaluation import RESULTS_FORMAT_VERSION
 from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE
 from fsl_jax.files import read_arrays, read_json, read_json_lines
-from fsl_jax.models.encoder_file import ENCODER_FILE
 from fsl_jax.outputs import OutputKind
 from fsl_jax.report import plots
+from fsl_jax.report.comparison import Comparison, Tested
+from fsl_jax.report.finished_runs import FinishedRun, finished_run
 from fsl_jax.report.html import render_page, template_of
-from fsl_jax.report.tables import accuracy_table, caveats, provenance, stage_rows
+from fsl_jax.report.tables import accuracy_table, provenance, stage_rows
 
 REPORT = OutputKind("a report", lambda path: template_of(path) == "run")
-
-
-def runs_in(path: epath.Path) -> list[epath.Path]:
-    """The run at `path`, or the runs of the study there."""
-    candidates = [path] if (path / "config.json").exists() else sorted(path.glob("*"))
-    runs = [run for run in candidates if (run / "config.json").exists() and "stages" in read_json(run / "config.json")]
-    if not runs:
-        raise UserError(f"{path} is not a run's folder. Name the --workdir of a `train` command.")
-    return runs
-
-
-def files_of(run: epath.Path) -> list[epath.Path]:
-    """What a run has written or will write, apart from its checkpoints and its own report."""
-    stages = [run / "stages" / name for name in read_json(run / "config.json")["stages"]]
-    return [
-        *(run / name for name in ("config.json", "metrics.jsonl", "results.json", EVIDENCE_FILE, ENCODER_FILE)),
-        *(stage / name for stage in stages for name in ("summary.json", "health.json", PICTURES_FILE, ENCODER_FILE)),
-    ]
 
 
 def _test_details(evidence: dict[str, np.ndarray], scored: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +45,14 @@ def _test_details(evidence: dict[str, np.ndarray], scored: dict[str, Any]) -> di
     }
 
 
+def _tested(name: str, run: FinishedRun, evidence: dict[str, np.ndarray]) -> Tested:
+    data = run.results["data"]
+    # A fingerprint would tell apart the sizes that the same images were stored at.
+    episodes = evidence["classes"].tolist(), data["splits"], data["split_by"], run.results["evaluated_on"]
+    arrays = evidence["accuracies"], evidence.get("influences")
+    return Tested(name, data["name"], run.results, *arrays, episodes, run.recipe)
+
+
 def _section(name: str, folder: epath.Path) -> dict[str, Any]:
     config = read_json(folder / "config.json")
     pictures = {stage: folder / "stages" / stage / PICTURES_FILE for stage in config["stages"]}
@@ -73,13 +62,14 @@ def _section(name: str, folder: epath.Path) -> dict[str, Any]:
         "pictures": {stage: read_arrays(path) for stage, path in pictures.items() if path.exists()},
         "notes": ["This run has not finished."],
     }
-    if (folder / "results.json").exists():
-        results = read_json(folder / "results.json")
-        require_format(results["format_version"], RESULTS_FORMAT_VERSION, folder)
+    if run := finished_run(folder):
+        results = run.results
         section |= {"results": results, "notes": [*provenance(results), f"Hardware: {results['hardware']}."]}
         if results["few_shot"]:
             section["table"] = accuracy_table(stage_rows(results))
-            section["test"] = _test_details(read_arrays(folder / EVIDENCE_FILE), results["few_shot"][-1])
+            evidence = read_arrays(folder / EVIDENCE_FILE)
+            section["test"] = _test_details(evidence, results["few_shot"][-1])
+            section["tested"] = _tested(name, run, evidence)
     return section
 
 
@@ -87,12 +77,11 @@ def report_page(folders: Sequence[epath.Path]) -> bytes:
     distinct = len({folder.name for folder in folders}) == len(folders)
     runs = {folder.name if distinct else os.fspath(folder): folder for folder in folders}
     sections = [_section(name, folder) for name, folder in runs.items()]
-    tested = {section["name"]: section["results"] for section in sections if "table" in section}
+    tested = [section["tested"] for section in sections if "tested" in section]
     return render_page(
         "run",
         title=" · ".join(runs),
-        comparison=len(tested) > 1 and accuracy_table([{"name": name, **results} for name, results in tested.items()]),
-        caveats=caveats(list(tested.values())),
+        comparison=len(tested) > 1 and Comparison(tested),
         curves=plots.curves({name: read_json_lines(folder / "metrics.jsonl") for name, folder in runs.items()}),
         runs=sections,
     )

@@ -10,12 +10,16 @@ Table = list[list[str]]  # The first row is the header.
 PROBE_TITLES = {"fine_tuned": "fine-tuned", "linear": "linear probe", "knn": "kNN"}
 
 
-def _accuracy(entry: dict[str, Any]) -> str:
-    gain = f" ({entry['gain']:+.2f} ± {entry['gain_ci95']:.2f})" if "gain" in entry else ""
-    return f"{entry['accuracy']:.2f} ± {entry['ci95']:.2f}{gain}"
+def _accuracy(entry: dict[str, Any], for_new_data: bool = False) -> str:
+    def intervals(prefix: str) -> str:
+        wide = entry.get(f"{prefix}new_data_ci95")
+        return f"± {entry[f'{prefix}ci95']:.2f}" + (f" [{wide:.1f}]" if for_new_data and wide is not None else "")
+
+    gain = f" ({entry['gain']:+.2f} {intervals('gain_')})" if "gain" in entry else ""
+    return f"{entry['accuracy']:.2f} {intervals('')}{gain}"
 
 
-def accuracy_table(rows: Sequence[dict[str, Any]]) -> Table:
+def accuracy_table(rows: Sequence[dict[str, Any]], for_new_data: bool = False) -> Table:
     """A line for each row and head, and a column for each way and shot. A row has a `name` and its `few_shot`."""
     lines: dict[tuple[str, str], dict[str, str]] = {}
     shot_titles: list[str] = []
@@ -24,7 +28,7 @@ def accuracy_table(rows: Sequence[dict[str, Any]]) -> Table:
             head = entry["head"] + " (transductive)" * entry["transductive"]
             cells = lines.setdefault((row["name"], head), {})
             shot_titles.append(f"{entry['way']}-way {entry['shot']}-shot")
-            cells[shot_titles[-1]] = _accuracy(entry)
+            cells[shot_titles[-1]] = _accuracy(entry, for_new_data)
             cells |= {PROBE_TITLES[name]: _accuracy(probe) for name, probe in row.get("probes", {}).items()}
             if row.get("training_seconds"):
                 cells["training"] = f"{row['training_seconds']:,.0f} s"
@@ -40,22 +44,26 @@ def stage_rows(results: dict[str, Any]) -> list[dict[str, Any]]:
     return [*rows, {"name": f"final, against {start}", "few_shot": results.get("over_start", [])}]
 
 
-def provenance(results: dict[str, Any]) -> list[str]:
-    """What a reader must know to quote the figures."""
+def provenance(results: dict[str, Any], name: str = "") -> list[str]:
+    """What a reader must know to quote the figures. `name` tells the model from others."""
     data, tested, model = results["data"], results["evaluated_on"], results["model"]
+    stored, side, whose = data["stored_size"], model["image_size"] or data["stored_size"], f" for {name}" * bool(name)
     trained = f"; trained on {', '.join(results['trained_on'])}" if results["trained_on"] else ""
-    framing = f" on {FRAMINGS[data.get('framing', 'centre')]}"
+    trained += "" if results.get("run_seed") is None else f" with the seed {results['run_seed']}"
+    seen = f" at {side} px on {FRAMINGS[data.get('framing', 'centre')]}" if stored else ""
+    seen += f", enlarged from {stored} px" if stored and stored < side else ""
     lines = [
         f"Data: {data['name']}, split {data['split_by']}; fingerprint {data['fingerprint']}.",
-        f"Model: {'dual ' * (model['towers'] - 1)}{model['backbone']} at {model['image_size']} px{framing}, "
+        f"Model{whose}: {'dual ' * (model['towers'] - 1)}{model['backbone']}{seen}, "
         f"pretrained on {results['pretrained_on']}{trained}.",
     ]
     if results["few_shot"]:
         lines.append(
             f"Accuracy in percent with its 95% interval, over {results['protocol']['episodes']:,} episodes "
+            f"with the seed {results['protocol']['seed']}, "
             f"from {tested['images']:,} images of {tested['classes']} classes ({tested['split']})."
         )
-    return lines + [f"Warning: {warning}" for warning in results["warnings"]]
+    return lines + [f"Warning{whose}: {warning}" for warning in results["warnings"]]
 
 
 def as_text(table: Table) -> str:

@@ -23,7 +23,6 @@ from fsl_jax.models.encoder_file import save_model
 from tests.support import (
     ROOT,
     class_image,
-    flags,
     new_encoder,
     normal,
     start,
@@ -61,7 +60,7 @@ def test_predict_names_new_images_and_keeps_names_as_text(home, cli, tmp_path):
     command = "predict", "--support", home / "examples", "--model", home / "model", home / "new"
     rows = rows_of(cli(*command, "--contact-sheet", tmp_path / "sheet.html"))
     assert [label for _, label, _ in rows] == ["'=cmd()"] * 2 + ["<b>cats"] * 2 + ["dogs, big"] * 2
-    assert "&lt;b&gt;cats (2)" in (tmp_path / "sheet.html").read_text()
+    assert "<b>cats" not in (page := (tmp_path / "sheet.html").read_text()) and "\\u003cb\\u003ecats" in page
     cli(*command, "--top-k=5", "--output", tmp_path / "all.csv")
     everything = rows_of((tmp_path / "all.csv").read_text())
     assert everything[::3] == rows and sum(float(row[2]) for row in everything[:3]) == pytest.approx(1, abs=1e-3)
@@ -122,7 +121,7 @@ def test_mistakes_get_messages(home, cli, tmp_path, monkeypatch):
         return cli("predict", "--model", home / "model", "--support", support, query, status=1)
 
     assert "are in no class's subfolder" in refusal(home / "examples" / NAMES[1])
-    assert "at least two classes" in refusal(write_class_folders(tmp_path, 1, 2))
+    write_class_folders(tmp_path, 1, 2)
     (tmp_path / "owl").mkdir()
     write_class_folders(tmp_path, ["fox"], 1)
     assert "owl holds no images" in refusal(tmp_path)
@@ -137,19 +136,19 @@ def test_mistakes_get_messages(home, cli, tmp_path, monkeypatch):
     assert "format version 2" in cli("predict", "--classifier", tmp_path / "saved", home / "new", status=1)
 
 
-@pytest.mark.parametrize("backbone", ["conv4", "dual", "vit"])
-def test_evaluate_scores_exactly_what_predict_ships(backbone, cli, tmp_path):
+@pytest.mark.parametrize(
+    ("backbone", "head"), [("conv4", "adaptive"), ("dual", "calibrated_ridge"), ("vit", "adaptive")]
+)
+def test_evaluate_scores_exactly_what_predict_ships(backbone, head, cli, tmp_path):
     rng, photos = np.random.default_rng(0), write_photos(tmp_path / "photos", 3, 12)
     files = sorted(photos.rglob("*.jpg"))
     for file, other in zip(files, rng.permutation(files), strict=True):  # So that the classes are hard to tell.
         Image.blend(Image.open(file), Image.open(other), 0.5).save(file)
     save_model(Model(ENCODERS[backbone]()), tmp_path / "model", {})
     episode = "--way=3", "--shot=3", "--queries=9", "--episodes=6"
-    record = cli(
-        "evaluate", "--model", tmp_path / "model", "--data", photos, "--head=calibrated_ridge", *episode, "--json"
-    )
+    record = cli("evaluate", "--model", tmp_path / "model", "--data", photos, f"--head={head}", *episode, "--json")
 
-    labels, classifier = np.arange(36) // 12, FewShotClassifier(tmp_path / "model")
+    labels, classifier = np.arange(36) // 12, FewShotClassifier(tmp_path / "model", unknown=False)
     episodes, files = draw_episodes(labels, EpisodeShape(3, 3, 9), 6, 0), np.array(files)
     accuracies = [
         classifier.fit(files[support], labels[support]).score(files[queries], labels[queries])
@@ -195,7 +194,7 @@ def test_a_transductive_head_reads_all_the_queries_at_once(home, monkeypatch):
 
 @pytest.mark.parametrize(
     ("backbone", "head"),
-    [*((name, "calibrated_ridge") for name in ENCODERS), ("conv4", "ridge"), ("conv4", "logistic")],
+    [*((name, "auto") for name in ENCODERS), ("conv4", "ridge"), ("conv4", "logistic")],
 )
 def test_onnxruntime_gives_the_classifiers_probabilities(backbone, head, home, cli, tmp_path):
     import onnxruntime
@@ -211,8 +210,12 @@ def test_onnxruntime_gives_the_classifiers_probabilities(backbone, head, home, c
         onnxruntime.InferenceSession(tmp_path / "model.onnx"),
         np.array([class_image(n, 9, encoder.image_size) for n in range(5)]),
     )
-    np.testing.assert_allclose(session.run(None, {"images": images})[0], classifier.predict_proba(images), atol=1e-3)
-    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == sorted(NAMES)
+    (shares,), answers = session.run(None, {"images": images}), classifier.predict(images)
+    names = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    assert names[:3] == sorted(NAMES) and [names[column] for column in shares.argmax(1)] == answers.tolist()
+    is_known = answers != "unknown"
+    assert is_known.any()
+    np.testing.assert_allclose(shares[is_known, :3], classifier.predict_proba(images)[is_known], atol=1e-3)
 
 
 def test_a_name_in_either_unicode_form_adds_to_the_same_class(home, tmp_path):
@@ -231,13 +234,14 @@ def test_the_docs_examples_run(home, cli, tmp_path, monkeypatch):
         shutil.copytree(home / "model", name)
     shutil.copytree(home / "examples", "my_classes"), shutil.copytree(home / "new", "new_photos")
     write_class_folders(Path("more_classes"), ["owl"], 2, first=30)
-    write_class_folders(Path(), ["unlabelled"], 64)
+    write_class_folders(Path("checked"), NAMES, 3, first=40), write_class_folders(Path(), ["unlabelled"], 30)
+    write_class_folders(Path("good_parts"), ["good"], 4)
+    Path("corrections.csv").write_text("path,label\nnew_photos/class00/010.png,cat\nunlabelled/009.png,blurry\n")
     text = "".join((root / page).read_text() for page in ("README.md", "docs/own-images.md", "docs/python-api.md"))
-    commands = re.findall(r"^fsl-jax ((?:predict|fit|export|train --config=adapt) .*)", text, re.M)
+    commands = re.findall(r"^fsl-jax ((?:predict|fit|export|suggest|evaluate --classifier) .*)", text, re.M)
     assert len(commands) >= 7
-    shorter = flags(train__steps=2, model__image_size=16, train__method__projector=(8, 8))
     for command in commands:
-        cli(*shlex.split(command, comments=True), *shorter * command.startswith("train"))
+        cli(*shlex.split(command, comments=True))
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(block, {})
     assert len(rows_of(Path("answers.csv").read_text())) == 6 * 3

@@ -9,19 +9,9 @@ import pytest
 from PIL import Image
 
 from fsl_jax import FewShotClassifier, UserError
-from tests.support import class_image, new_encoder, write_class_folders
+from tests.support import class_image
 
 NAMES = ["fox", "owl", "wolf"]
-
-
-@pytest.fixture(scope="module")
-def encoder():
-    return new_encoder("conv4", 16, widths=(16, 16))
-
-
-@pytest.fixture
-def examples(tmp_path):
-    return write_class_folders(tmp_path / "examples", NAMES, 3)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +61,7 @@ def test_an_image_in_two_classes_is_named_and_can_be_settled(encoder, examples, 
 def test_a_move_that_leaves_one_class_changes_nothing(encoder):
     images = [class_image(0, 0), class_image(1, 0)]
     classifier = FewShotClassifier(encoder).fit(images, [1, 2])
-    with pytest.raises(UserError, match="at least two classes"):
+    with pytest.raises(UserError, match="Only the class '1' would be left"):
         classifier.partial_fit(images[1], 1)
     assert classifier.predict(images).tolist() == [1, 2]
 
@@ -122,3 +112,11 @@ def test_score_knows_a_label_in_another_type_or_encoding(encoder):
     images = [class_image(0, 0), class_image(1, 0)]
     classifier = FewShotClassifier(encoder).fit(images, ["7", "caf\u00e9"])
     assert classifier.score(images[:1], [7]) == classifier.score(images[1:], ["cafe\u0301"]) == 1
+
+
+def test_removing_and_renaming_give_what_fitting_afresh_would(encoder, examples, saved, cli):
+    changes = "--remove-class=wolf", "--remove-example", examples / "fox/000.png", "--rename", "owl", "bird"
+    cli("fit", "--classifier", saved, *changes, "--output", saved)
+    shutil.rmtree(examples / "wolf"), (examples / "fox/000.png").unlink(), (examples / "owl").rename(examples / "bird")
+    assert_same_classifier(FewShotClassifier.load(saved), FewShotClassifier(encoder).fit(examples))
+    assert "Did you mean 'fox'" in cli("fit", "--classifier", saved, "--remove-class=fax", "--output", saved, status=1)

@@ -44,17 +44,15 @@ def test_the_head_and_its_leave_one_out_match_refitting_with_scikit_learn(width)
 def test_probabilities_are_calibrated_on_easy_and_hard_classes(name, noise):
     labels = np.arange(20 * 110) % 20
     features = normal(20, 128)[labels] + noise * normal(len(labels), 128)
-    found = FittedHead.fit(HEADS[name], features[:200], labels[:200]).probabilities(features[200:])
+    found = FittedHead.fit(HEADS[name], features[:200], labels[:200]).verdicts({"features": features[200:]})[0]
     assert calibration_error(found.max(1), found.argmax(1) == labels[200:]) < 5
 
 
 def test_a_thousand_classes_with_uneven_and_single_shots():
     labels = np.repeat(np.arange(1000), np.arange(1000) % 3 + 1)
     centres = normal(1000, 64)
-    found = FittedHead.fit(calibrated_ridge, centres[labels] + 0.3 * normal(len(labels), 64), labels).probabilities(
-        centres
-    )
-    assert (found.argmax(1) == np.arange(1000)).mean() > 0.98
+    fitted = FittedHead.fit(calibrated_ridge, centres[labels] + 0.3 * normal(len(labels), 64), labels)
+    assert (fitted.logits(centres).argmax(1) == np.arange(1000)).mean() > 0.98
 
 
 @pytest.mark.parametrize("shots", [[1, 1, 1], [1, 3, 8]])

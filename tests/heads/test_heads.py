@@ -11,19 +11,26 @@ from benchmarks.rows import HEAD_SETTINGS, HEADS_WITH_PEERS, clustered_features
 from fsl_jax import UserError
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.fewshot.embedding import Features
-from fsl_jax.fewshot.episodes import draw_episodes, mean_and_interval, score
+from fsl_jax.fewshot.episodes import draw_episodes
+from fsl_jax.fewshot.intervals import mean_and_interval
+from fsl_jax.fewshot.scoring import Scorer
 from fsl_jax.heads import HEADS, Head
 from fsl_jax.heads.base import tried
 from fsl_jax.heads.transport import sinkhorn
 from tests.support import normal
 
 FEATURES, LABELS = clustered_features()
+ON_VECTORS = [name for name in HEADS if name != "adaptive"]
 BOTH = Features(FEATURES, FEATURES)
 SUPPORT, QUERIES, TARGETS = (
     normal(9, 6) + 3,
     normal(30, 6) + 3,
     np.eye(3, dtype=np.float32)[[0, 0, 0, 0, 1, 1, 1, 1, 2]],
 )
+
+
+def score(features, episodes, name):
+    return Scorer(features).score(episodes, name)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,7 +41,7 @@ def test_prototype_and_ridge_match_scikit_learn():
     np.testing.assert_allclose(HEADS["ridge"](SUPPORT, TARGETS, QUERIES), fitted, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", ON_VECTORS)
 def test_a_head_is_labelled_transductive_exactly_when_other_queries_matter(name):
     head = jax.jit(HEADS[name])
     among_others = [
@@ -43,7 +50,7 @@ def test_a_head_is_labelled_transductive_exactly_when_other_queries_matter(name)
     assert np.allclose(among_others[0][0], among_others[1][0], atol=1e-5) == (not HEADS[name].transductive)
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", ON_VECTORS)
 def test_every_head_is_about_as_good_as_the_nearest_mean_or_better(name):
     episodes = draw_episodes(LABELS, EpisodeShape(5, 1, 15), 40, 0)
     summary = score(BOTH, episodes, name).summary()
@@ -52,7 +59,7 @@ def test_every_head_is_about_as_good_as_the_nearest_mean_or_better(name):
     assert summary["transductive"] == HEADS[name].transductive
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", ON_VECTORS)
 def test_a_head_refuses_shapes_that_do_not_fit(name):
     support, targets, queries = normal(4, 6), np.eye(2).repeat(2, 0), normal(5, 6)
     for wrong in (
