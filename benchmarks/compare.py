@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from benchmarks.rows import Row
 from benchmarks.settings import resolved
 from fsl_jax.cli.process import TUNED_ENVIRONMENT
 from fsl_jax.cores import usable_cores
+from fsl_jax.ops import settled_precision
 
 HEADER = ("row", "peer", "ours /s", "peer /s", "ratio (range)", "first call, s", "peak MB")
 
@@ -57,16 +59,25 @@ def _best_workers(row: Row, settings: dict[str, Any]) -> str:
     return max(map(str, (0, cores)), key=rate) if cores <= 4 else str(cores)
 
 
+def _peer_settings(row: Row, try_compiled: bool) -> dict[str, dict[str, str]]:
+    """All that may be the peer's best, by how they are remarked on. On a GPU it always takes bfloat16."""
+    found: dict[str, dict[str, str]] = {"": {}}
+    if row.compilable and settled_precision() == "mixed" and not shutil.which("nvidia-smi"):
+        found[", bfloat16"] = {"BENCHMARK_BFLOAT16": "1"}
+    if row.compilable and try_compiled:
+        found |= {f"{remarks}, compiled": more | {"BENCHMARK_COMPILE": "1"} for remarks, more in found.items()}
+    return found
+
+
 def _compare(row: Row, settings: dict[str, Any], rounds: int, try_compiled: bool) -> list[str]:
     workers = _best_workers(row, settings) if row.has_loader else "0"
     title = f"{row.peer}, {workers} workers" if row.has_loader else row.peer
     with ExitStack() as stack:
         ours = Side(stack, "ours", row.job, settings, **TUNED_ENVIRONMENT)
-        peers = {title: Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers)}
-        if row.compilable and try_compiled:
-            peers[f"{title}, compiled"] = Side(
-                stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers, BENCHMARK_COMPILE="1"
-            )
+        peers = {
+            title + remarks: Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers, **environment)
+            for remarks, environment in _peer_settings(row, try_compiled).items()
+        }
         for _ in range(rounds):
             for side in (ours, *peers.values()):
                 side.rounds.append(side.measure("round"))

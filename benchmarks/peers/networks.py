@@ -65,4 +65,4 @@ def on_device(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def autocast() -> torch.autocast:
-    return torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda" or "BENCHMARK_BFLOAT16" in os.environ)

@@ -74,7 +74,13 @@ def _parser() -> argparse.ArgumentParser:
         known.add_argument("--classifier", metavar="SAVED", help="a file that `fit` wrote")
         asking.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
         asking.add_argument("--output", metavar="FILE.csv", help="default: standard output")
-        asking.add_argument("--contact-sheet", "--review", metavar="FILE.html", help="a page to review and label them")
+        asking.add_argument(
+            "--review",
+            "--contact-sheet",
+            dest="contact_sheet",
+            metavar="FILE.html",
+            help="a page to review and label them",
+        )
         asking.add_argument("--sort-into", metavar="DIR", help="copy each image into a folder named for its answer")
         asking.add_argument("--link", action="store_true", help="with --sort-into: make links in place of copies")
 

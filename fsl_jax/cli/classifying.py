@@ -72,7 +72,7 @@ class Queries:
         ]
         inputs += self.examples.files if self.examples else []
         if arguments.output and arguments.contact_sheet and same_file_as(arguments.output)(arguments.contact_sheet):
-            raise UserError(f"--output and --contact-sheet both name {arguments.output}. Give each a file of its own.")
+            raise UserError(f"--output and --review both name {arguments.output}. Give each a file of its own.")
         if arguments.output:
             table.require_free(arguments.output, inputs)
         if arguments.contact_sheet:

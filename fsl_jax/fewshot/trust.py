@@ -10,8 +10,8 @@ from fsl_jax.fewshot.neighbours import copy_likeness, nearest_others
 from fsl_jax.fewshot.rates import Rate, balanced_rate, confusions
 
 MOST_HALVED = 2000
-# More examples are expected to help below this accuracy, if the classes have few or the last doubling gained this much.
-HIGH_ACCURACY, FEW_EXAMPLES, CLEAR_GAIN = 0.97, 20, 0.01
+# More examples should help unless this accuracy is sure, if a class has few or the last doubling gained this much.
+HIGH_ACCURACY, FEW_EXAMPLES, CLEAR_GAIN = 0.95, 20, 0.01
 
 
 class Trust(NamedTuple):
@@ -65,7 +65,7 @@ def trust_in(knowledge: Knowledge) -> Trust:
     accuracy = _expected(balanced_rate(is_right[fair], labels[fair]), float(np.median(sizes))) if fair.any() else None
     half = _with_half(fitted) if accuracy and not any(example.was_tuned_on for example in examples) else None
     is_rising = accuracy is not None and half is not None and accuracy.value - half > CLEAR_GAIN
-    helps = accuracy is None or (accuracy.value < HIGH_ACCURACY and (is_rising or bool(sizes.min() < FEW_EXAMPLES)))
+    helps = accuracy is None or (accuracy.low < HIGH_ACCURACY and (is_rising or bool(sizes.min() < FEW_EXAMPLES)))
     confused = confusions((classes[label], classes[guess]) for label, guess in zip(labels, guesses, strict=True))
     by_class = list(zip(classes, sizes.tolist(), checked, right, strict=True))
     return Trust(accuracy, half, helps, by_class, confused, suspects, duplicates)

@@ -27,10 +27,10 @@ from fsl_jax.fewshot.rates import balanced_rate
 from fsl_jax.heads import Head
 from fsl_jax.models.encoder import Encoder
 
-STEPS, LEARNING_RATE = 40, 5e-3
+STEPS, LEARNING_RATE = 40, 2e-3
 MOST_WAYS, EPISODE_IMAGES = 8, 32
 # No flips, as one class may be the mirror image of another.
-POLICY = Policy(crop_area=0.6)
+POLICY = Policy(crop_area=0.8)
 # One example in this many is held out, and the rest of its class must still fill an episode.
 HELD_OUT_EVERY, FEWEST_EXAMPLES = 4, 4
 # Tuning reads no more than this many examples, however many there are.

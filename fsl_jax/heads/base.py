@@ -128,7 +128,7 @@ def head(**traits: Any) -> Callable[[Callable[..., Array]], Head]:
     A `transductive` head's answer for a query depends on the other queries. One that `needs_centre` is given the
     training classes' mean feature as `centre`. With `needs_patches`, an image's features are (positions, channels)
     and not its pooled vector; `reads` takes any others from the network's activations. One that `needs_only_products`
-    is inductive, solves no linear system, and depends on the features through their inner products alone.
+    is inductive, solves no linear system, ignores supports of no class, and sees features only through inner products.
     """
     return functools.partial(Head, **traits)
 

@@ -237,7 +237,10 @@ def test_the_docs_examples_run(home, cli, tmp_path, monkeypatch):
     write_class_folders(Path("checked"), NAMES, 3, first=40), write_class_folders(Path(), ["unlabelled"], 30)
     write_class_folders(Path("good_parts"), ["good"], 4)
     Path("corrections.csv").write_text("path,label\nnew_photos/class00/010.png,cat\nunlabelled/009.png,blurry\n")
-    text = "".join((root / page).read_text() for page in ("README.md", "docs/own-images.md", "docs/python-api.md"))
+    text = "".join(
+        (root / page).read_text()
+        for page in ("README.md", "docs/own-images.md", "docs/reviewing.md", "docs/python-api.md")
+    )
     commands = re.findall(r"^fsl-jax ((?:predict|fit|export|suggest|evaluate --classifier) .*)", text, re.M)
     assert len(commands) >= 7
     for command in commands:
