@@ -1,4 +1,4 @@
-"""Time the default classifier as whole processes: on new photos, beside OpenVINO, and through a round of corrections."""
+"""Time the default classifier as whole processes: on new photos, beside OpenVINO, and through corrections."""
 
 import argparse
 import shutil

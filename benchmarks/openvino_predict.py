@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import to a server.
 
-import openvino
+import openvino  # noqa: E402
 
 MEAN, STD = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
 

@@ -3,6 +3,7 @@
 # A spreadsheet runs a cell that starts with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 PREDICTIONS_START = b"path,label,probability"
+SUGGESTIONS_HEADER = ("path", "label", "guess", "reason")
 
 
 def safe_text(text: str) -> str:

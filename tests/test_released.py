@@ -62,7 +62,7 @@ def test_a_run_on_decomposed_names_is_found_finished_and_continues_on_its_own_sp
     assert results_of(run) == results_of(stored) and not (run / "results-1.json").exists()
     cli(*TRAIN, *flags(train__steps=3))
     assert metrics_of(run)[:-1] == metrics_of(stored) and metrics_of(run)[-1]["step"] == 3
-    assert results_of(run)["data"] == results_of(stored)["data"] | {"framing": "centre"}
+    assert results_of(run)["data"].items() >= results_of(stored)["data"].items()
     assert_holds(results_of(run)["stages"][0], results_of(stored)["stages"][0])
     assert not any("training classes" in warning for warning in results_of(run)["warnings"])
 

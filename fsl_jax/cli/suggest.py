@@ -6,9 +6,9 @@ import csv
 from fsl_jax.cli.classifying import Queries, named_classifier
 from fsl_jax.fewshot.explanation import explanations
 from fsl_jax.fewshot.suggestions import suggest
-from fsl_jax.report.predictions import SUGGESTIONS, SUGGESTIONS_HEADER, text_output
+from fsl_jax.report.predictions import SUGGESTIONS, text_output
 from fsl_jax.report.review import review_explained, review_groups
-from fsl_jax.spreadsheets import safe_path, safe_text
+from fsl_jax.spreadsheets import SUGGESTIONS_HEADER, safe_path, safe_text
 
 
 def command(arguments: argparse.Namespace) -> None:

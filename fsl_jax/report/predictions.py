@@ -10,10 +10,9 @@ from typing import TextIO
 
 from fsl_jax.fewshot.classifier import Answer, Classifier
 from fsl_jax.outputs import OutputKind, first_bytes
-from fsl_jax.spreadsheets import safe_path, safe_text
+from fsl_jax.spreadsheets import SUGGESTIONS_HEADER, safe_path, safe_text
 
 HEADER = ("path", "label", "probability")
-SUGGESTIONS_HEADER = ("path", "label", "guess", "reason")
 JSON_START = '[\n{"path": '
 
 PREDICTIONS = OutputKind(

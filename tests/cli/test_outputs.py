@@ -67,8 +67,9 @@ def test_a_command_replaces_its_own_kind_of_file_and_no_other(own, here, cli):
 
 @pytest.mark.parametrize("own", ["sheet.html", "page.html"])
 def test_a_page_without_the_generator_tag_is_still_known(own, here, cli):
-    for page in (Path("sheet.html"), Path("page.html")):
-        page.write_text("".join(line for line in page.read_text().splitlines(True) if "generator" not in line))
+    style = "<style>.tile img { width: 112px; height: 112px; display: block; }</style>"
+    for page, title in (("sheet.html", "Predictions"), ("page.html", "run")):
+        Path(page).write_text(f"<!doctype html>\n<title>{title}</title>{style}")
     assert "exists and is not" in cli(*WRITERS[own], ({"sheet.html", "page.html"} - {own}).pop(), status=1)
     cli(*WRITERS[own], own)
 

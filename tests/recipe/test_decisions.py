@@ -13,7 +13,8 @@ from fsl_jax.recipe.stages import Stage
 from tests.support import new_encoder
 
 FREE_TO_CHANGE = {
-    *("data.path", "data.placement", "data.numbering", "init_from", "changed_midway"),
+    *("init_from", "changed_midway"),
+    *(f"data.{key}" for key in ("path", "placement", "numbering", "labels", "framing")),
     *(f"train.{key}" for key in ("log_every", "checkpoint_every", "remat", "profile_steps")),
     *(f"probe.{key}" for key in ("enabled", "labelled", "held_out", "images")),
     *(f"eval.{key}" for key in ("episodes", "images_per_class", "distortion", "imbalance", "heads", "every_stage")),

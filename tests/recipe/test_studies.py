@@ -74,7 +74,7 @@ def shrunk(name, rows):
 def test_a_study_ends_in_its_table_and_resumes(name, folders, cli, tmp_path, monkeypatch):
     rows, changes = STUDIES[name]
     config = shrunk(name, rows)
-    monkeypatch.setattr("fsl_jax.cli.train.load_config", lambda _: config)
+    monkeypatch.setattr("fsl_jax.recipe.training.load_config", lambda _: config)
     # The rows' pages and pictures would take most of the time, and have their own tests.
     monkeypatch.setattr(run, "report_page", lambda *_: b"")
     monkeypatch.setattr(Stage, "pictures", lambda *_: {})

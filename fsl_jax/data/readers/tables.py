@@ -12,7 +12,7 @@ from fsl_jax.data.readers.columns import FILE_NAMES, LABEL_NAMES, Table, read_ta
 from fsl_jax.data.readers.finder import Finder
 from fsl_jax.data.records import Record, Source, composed, split_called, split_in_name
 from fsl_jax.errors import UserError, how_to_set
-from fsl_jax.spreadsheets import PREDICTIONS_START, original_text
+from fsl_jax.spreadsheets import PREDICTIONS_START, SUGGESTIONS_HEADER, original_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 # Their labels are guesses or placeholders.
@@ -29,8 +29,9 @@ class _Listing(NamedTuple):
 def _records(listing: _Listing, seen: dict[str, str], split: str) -> Iterator[Record]:
     table = listing.table
     columns = table.rows, table.cells(table.file_column), listing.labels, table.splits
+    may_be_passed_over = tuple(table.header) == SUGGESTIONS_HEADER
     for (line, _), file, label, own_split in zip(*columns, strict=True):
-        if label is None or not (file or label) or (not label and split_called(own_split) == "test"):
+        if label is None or (not label and (not file or may_be_passed_over or split_called(own_split) == "test")):
             continue
         where, label = f"{table.path}, line {line}", original_text(label)
         found = listing.finder(file, label, split_called(own_split) or listing.split)
