@@ -5,7 +5,7 @@ Each SET is a folder of class folders. Every draw takes some examples of each cl
 
 import argparse
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +23,21 @@ from fsl_jax.data.labelled import LabelledImages
 from fsl_jax.fewshot.classifier import DEFAULT_MODEL
 from fsl_jax.fewshot.intervals import mean_and_interval
 from fsl_jax.fewshot.rates import balanced_rate, calibration_error
+from fsl_jax.models.encoder import Encoder
 
 SHOTS = (1, 5, 20)
 PEERS = {
     "logistic": lambda: make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
     "1-NN": lambda: make_pipeline(Normalizer(), KNeighborsClassifier(1)),
 }
-encoder_of = cache(load_encoder)
 # A figure's title, and its value in one draw.
 type Figures = Iterator[tuple[str, float]]
 
 
 class Domain:
-    def __init__(self, folder: str, model: str) -> None:
+    def __init__(self, folder: str, encoder: Encoder) -> None:
         images = LabelledImages.open(folder)
-        self.name, self.encoder = Path(folder).name, encoder_of(model)
+        self.name, self.encoder = Path(folder).name, encoder
         self.files, self.labels = np.array([str(x.image) for x in images.records()]), np.array(images.labels(()))
         self.others: list[str] = []
 
@@ -170,10 +170,13 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", metavar="SET")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES)[:-2])
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--image-size", type=int)
     parser.add_argument("--draws", type=int, default=10)
     arguments = parser.parse_args()
     stderr.quiet = True
-    domains = [Domain(folder, arguments.model) for folder in arguments.sets]
+    encoder = load_encoder(arguments.model, image_size=arguments.image_size, precision=arguments.precision)
+    domains = [Domain(folder, encoder) for folder in arguments.sets]
     for domain in domains:
         domain.others = [file for other in domains if other is not domain for file in other.files[::15]]
     for name in arguments.tables:

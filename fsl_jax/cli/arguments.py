@@ -129,7 +129,9 @@ def _parser() -> argparse.ArgumentParser:
     for running in (predict, suggest, fit, evaluate):
         running.add_argument("--threshold", type=float, default=0.0, help='answer "unknown" below this probability')
         running.add_argument(
-            "--precision", choices=["auto", "float32", "mixed", "bfloat16"], help="default: auto, the fastest here"
+            "--precision",
+            choices=["auto", "float32", "mixed", "int8", "bfloat16"],
+            help="default: auto, the fastest here",
         )
     for classifying in (predict, suggest, fit):
         classifying.add_argument("--model", help=f"{MODEL_HELP} (default: DINOv2-S)")

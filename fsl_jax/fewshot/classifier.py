@@ -20,7 +20,6 @@ from fsl_jax.fewshot.knowledge import Knowledge, Reading
 from fsl_jax.heads import find_head
 from fsl_jax.models.encoder import Encoder
 from fsl_jax.models.storage import load_encoder
-from fsl_jax.ops import settled_precision
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 # Some transductive heads compare every pair of queries.
@@ -233,7 +232,7 @@ class Classifier:
     def save(self, path: str | os.PathLike) -> None:
         """One safetensors file with the encoder, the examples' features and the head."""
         # Left to `auto`, the machine that loads it chooses.
-        is_auto = self.precision == "auto" and self.encoder.precision == settled_precision()
+        is_auto = self.precision == "auto" and self.encoder.precision == self.encoder.settled("auto")
         precision = "auto" if is_auto else self.encoder.precision
         settings = {"threshold": self.threshold, "unknown": self.unknown, "precision": precision}
         CLASSIFIER.write(path, classifier_bytes(self.known, settings))

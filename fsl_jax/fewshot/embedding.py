@@ -7,14 +7,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array
 
 from fsl_jax import ops
 from fsl_jax.activations import Readout, pooled, pooled_with_patch_mean
-from fsl_jax.arrays import builder, named_arrays
+from fsl_jax.arrays import named_arrays
 from fsl_jax.augment.geometry import resize, to_unit_range
 from fsl_jax.console import progress_bar
 from fsl_jax.data.splits import Split
@@ -23,6 +22,7 @@ from fsl_jax.errors import UserError
 from fsl_jax.files import digest
 from fsl_jax.heads.views import views
 from fsl_jax.models.encoder import Encoder, Role
+from fsl_jax.models.narrowing import narrowed
 from fsl_jax.models.storage import weights_fingerprint
 from fsl_jax.sharding import read_rows, replicated
 
@@ -52,19 +52,10 @@ def batch_size(encoder: Encoder, count: int, mesh: Mesh) -> int:
     return mesh.size * min([full, *(size for size in smaller if count <= size * mesh.size)])
 
 
-def _with_narrow_kernels(encoder: Encoder) -> Encoder:
-    """In `mixed` precision, each batch would otherwise convert them again."""
-    arrays = named_arrays(encoder)
-    for name, array in arrays.items():
-        if name.endswith(".kernel") and array.ndim == 2 and min(array.shape) >= ops.FEWEST_NARROWED:
-            arrays[name] = np.asarray(array).astype(jnp.bfloat16)
-    return builder(encoder)(arrays)
-
-
 def _embed_batch(
     encoder: Encoder, images: Array, readouts: tuple[Readout, ...], role: Role, view: View | None, mesh: Mesh
 ) -> list[Array]:
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), ops.products_are_narrow(encoder.precision == "mixed"):
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh), encoder.in_own_precision():
         pixels = resize(view(to_unit_range(images)) if view else images, encoder.image_size)
         activations = encoder.activations(pixels, role)
         return [read(activations).astype(np.float32) for read in readouts]
@@ -79,8 +70,7 @@ class Embedder:
 
     @cached_property
     def _placed(self) -> Encoder:
-        narrowed = _with_narrow_kernels(self.encoder) if self.encoder.precision == "mixed" else self.encoder
-        return jax.device_put(narrowed, replicated(self._mesh))
+        return jax.device_put(narrowed(self.encoder), replicated(self._mesh))
 
     @cached_property
     def _model_identity(self) -> str:
@@ -100,7 +90,12 @@ class Embedder:
     ) -> Iterator[list[np.ndarray]]:
         """Each readout of `images[rows]`, a batch at a time."""
         mesh, size = self._mesh, batch_size(self.encoder, len(rows), self._mesh)
-        embed = jax.jit(_embed_batch, static_argnums=(2, 3, 4, 5), out_shardings=replicated(mesh))
+        embed = jax.jit(
+            _embed_batch,
+            static_argnums=(2, 3, 4, 5),
+            out_shardings=replicated(mesh),
+            compiler_options=ops.compiler_options(),
+        )
 
         def launch(batch: np.ndarray) -> list[Array]:
             return embed(self._placed, read_rows(images, batch, mesh), tuple(readouts), role, view, mesh)

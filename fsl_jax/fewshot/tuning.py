@@ -15,7 +15,6 @@ import optax
 from flax import nnx
 from jaxtyping import Array
 
-from fsl_jax import ops
 from fsl_jax.arrays import Arrays, builder, named_arrays
 from fsl_jax.augment import Policy, augment
 from fsl_jax.console import note, progress_bar
@@ -65,7 +64,7 @@ def _trained(encoder: Encoder, head: Head, pixels: np.ndarray, labels: np.ndarra
     optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, STEPS)))
 
     def loss(vectors: Arrays, frozen: Arrays, images: Array) -> Array:
-        with ops.products_are_narrow(encoder.precision == "mixed"):
+        with encoder.in_own_precision():
             halves = jnp.split(head.reads(build(frozen | vectors).activations(images)), 2)
         logits = (head.episode(support, targets, queries) for support, queries in (halves, halves[::-1]))
         return jnp.stack([optax.softmax_cross_entropy(part, targets).mean() for part in logits]).mean()

@@ -1,5 +1,6 @@
 """An encoder: one backbone or two towers, with how to feed them and what they have seen."""
 
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -15,7 +16,7 @@ from fsl_jax.augment.geometry import to_unit_range
 from fsl_jax.errors import UserError
 from fsl_jax.models.description import Architecture, Preprocessing, Provenance
 from fsl_jax.models.layers import Backbone, Training
-from fsl_jax.ops import PRECISIONS, settled_precision
+from fsl_jax.ops import NARROW_PRECISIONS, PRECISIONS, products_are_narrow, settled_precision
 from fsl_jax.sharding import spread_rows
 
 Role = Literal["support", "query"]
@@ -42,7 +43,7 @@ class Encoder(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.architecture, self.preprocessing, self.provenance = architecture, preprocessing, provenance or Provenance()
-        self.precision = settled_precision(precision)
+        self.precision = self.settled(precision)
         build = partial(architecture.backbone_class(), **architecture.all_options(), rngs=rngs)
         self.query: Backbone = build()
         self.support = build(depths=architecture.support_depths) if architecture.support_depths else None
@@ -72,7 +73,8 @@ class Encoder(nnx.Module):
         copy = nnx.clone(self)
         copy.preprocessing = preprocessing or self.preprocessing
         copy.provenance = provenance or self.provenance
-        copy.precision = settled_precision(precision or self.precision)
+        took_int8 = self.precision == "int8" and self.settled("auto") == "int8"
+        copy.precision = copy.settled(precision or ("auto" if took_int8 else self.precision))
         copy._require_side(copy.image_size)
         return copy
 
@@ -80,6 +82,15 @@ class Encoder(nnx.Module):
         """Another network around these arrays, which are this one's own by default."""
         blank = Encoder.blank(architecture, self.preprocessing, self.provenance, self.precision)
         return filled(blank, arrays or named_arrays(self), "the model")
+
+    def settled(self, precision: str) -> str:
+        """`auto` takes int8 only for the weights whose accuracy has been measured in it: DINOv2-S's, at 224 px."""
+        is_dinov2 = self.provenance.pretrained_on.startswith("LVD-142M") and not self.provenance.trained_on
+        is_small = self.architecture.options.get("width") == 384 and not self.architecture.options.get("registers")
+        return settled_precision(precision, bears_int8=is_dinov2 and is_small and self.image_size == 224)
+
+    def in_own_precision(self) -> AbstractContextManager:
+        return products_are_narrow(self.precision in NARROW_PRECISIONS)
 
     @property
     def dtype(self) -> str:

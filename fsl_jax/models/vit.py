@@ -123,9 +123,10 @@ class ViT(LayeredBackbone):
     def _placed(self, patches: Float[Array, "b rows columns width"]) -> Float[Array, "b tokens width"]:
         """The class token, the registers and the patches, with their positions added."""
         batch, rows, columns, _ = patches.shape
-        table = self.positions[0, -(self.grid**2) :].reshape(self.grid, self.grid, -1)
+        table, times = self.positions[0, -(self.grid**2) :], partial(jnp.matmul, precision="highest")
         down, across = (_position_resampler(self.grid, side, self.antialias) for side in (rows, columns))
-        patches += jnp.einsum("ih,jw,hwc->ijc", down, across, table, precision="highest").astype(patches.dtype)
+        table = times(down, table.reshape(self.grid, -1)).reshape(rows, self.grid, -1)
+        patches += times(np.tile(across, (rows, 1, 1)), table).astype(patches.dtype)
         unplaced = [] if self.class_token is None else [self.class_token[...] + self.positions[:, :1]]
         unplaced += [] if self.registers is None else [self.registers[...]]
         first = (jnp.broadcast_to(part, (batch, *part.shape[1:])).astype(patches.dtype) for part in unplaced)

@@ -15,6 +15,11 @@ def use_cpu_paths() -> bool:
     return platform() == "cpu"
 
 
+def compiler_options() -> dict[str, int]:
+    """By default XLA:CPU's own loops use half of an AVX-512 register."""
+    return {"xla_cpu_prefer_vector_width": 512} if use_cpu_paths() else {}
+
+
 def unfused(x: jax.Array) -> jax.Array:
     """Compute `x` once, in its own shape.
 

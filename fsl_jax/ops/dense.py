@@ -1,10 +1,11 @@
 """A dense layer's product. XLA:CPU takes a slower kernel when the left operand is transposed, as in its gradient."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int8
 
 from fsl_jax.ops.backend import unfused, use_cpu_paths
 from fsl_jax.ops.precision import operand_type
@@ -35,3 +36,16 @@ def _backward(operands: jnp.dtype, saved: tuple[Array, Array], gradient: Array) 
 
 
 _product.defvjp(_forward, _backward)
+
+
+def in_int8(x: Any, axis: int) -> tuple[Any, Any]:
+    """An array of JAX's or NumPy's as signed bytes, and the size of their step, which is one along `axis`."""
+    steps = abs(x).max(axis, keepdims=True) / 127 + 1e-30
+    return (x * (1 / steps)).round().astype(jnp.int8), steps
+
+
+def int8_dense(x: Float[Array, "... c"], kernel: Int8[Array, "c d"], steps: Float[Array, "1 d"]) -> Array:
+    """Each row of `x` has a step of its own, so its result depends on no other."""
+    rows, row_steps = in_int8(x.reshape(-1, x.shape[-1]), axis=1)
+    product = jnp.matmul(rows, kernel, preferred_element_type=jnp.int32) * row_steps * steps
+    return product.reshape(*x.shape[:-1], -1)

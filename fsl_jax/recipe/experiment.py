@@ -17,17 +17,20 @@ from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.description import Architecture, Preprocessing
 from fsl_jax.models.encoder import Encoder, Model
 from fsl_jax.models.storage import open_model
+from fsl_jax.ops import settled_precision
 from fsl_jax.recipe.run_data import dataset_of
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.tasks import Task
 
 
 def starting_model(config: ConfigDict) -> Model:
-    model = config.model
+    model, precision = config.model, settled_precision(config.precision)
+    if precision == "int8":
+        raise UserError("int8 has no gradients. Train in another precision.")
     if not config.init_from:
         architecture, rngs = Architecture(model.backbone, model.options.to_dict()), nnx.Rngs(config.seed)
-        return Model(Encoder(architecture, Preprocessing(model.image_size), precision=config.precision, rngs=rngs))
-    encoder, head = open_model(config.init_from, image_size=model.image_size, precision=config.precision)
+        return Model(Encoder(architecture, Preprocessing(model.image_size), precision=precision, rngs=rngs))
+    encoder, head = open_model(config.init_from, image_size=model.image_size, precision=precision)
     # The weights fix the architecture. Of the config's options, only those for regularisation can still apply.
     known = encoder.architecture.all_options()
     drops = {name: value for name, value in model.options.items() if name.startswith("drop_") and name in known}

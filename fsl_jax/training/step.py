@@ -30,13 +30,18 @@ class Program:
     def __init__(self, task: Task, optimizer: Optimizer, steps: int, mesh: Mesh | AbstractMesh) -> None:
         self.optimizer, self.steps, self.mesh = optimizer, steps, mesh
         self._groups, self._build = task.groups_by_parameter(), builder(task)
-        self._precision = partial(ops.products_are_narrow, task.encoder.precision == "mixed")
+        self._precision = partial(ops.products_are_narrow, task.encoder.precision in ops.NARROW_PRECISIONS)
         self._transformation = optimizer.build(steps, self._groups)
         self._start = partial(starting_state, optimizer=self._transformation)
         shapes = jax.eval_shape(self._start, *self._split(task), np.zeros(2, np.uint32))
         self.layout = laid_out(shapes, self._default_axes(shapes) | task.split_axes(mesh.size), mesh)
         shardings = shardings_of(self.layout)
-        jit = partial(jax.jit, out_shardings=(shardings, replicated(mesh), replicated(mesh)), donate_argnums=0)
+        jit = partial(
+            jax.jit,
+            out_shardings=(shardings, replicated(mesh), replicated(mesh)),
+            donate_argnums=0,
+            compiler_options=ops.compiler_options(),
+        )
         self.step = jit(self._step, in_shardings=(shardings, by_rows(mesh), by_rows(mesh)))
         self.several_steps = jit(self._several_steps, in_shardings=(shardings, by_rows(mesh, 1), by_rows(mesh)))
 
