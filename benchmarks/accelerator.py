@@ -1,4 +1,4 @@
-"""Everything that is asked of a GPU: the papers' recipes against PyTorch, then checks of fsl_jax's own steps."""
+"""Everything that is asked of a GPU: the papers' recipes in the real loop, and then against PyTorch."""
 
 import argparse
 import multiprocessing
@@ -8,7 +8,8 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from etils import epath
 
-from benchmarks.compare import HEADER, print_comparison, table_head
+from benchmarks.compare import HEADER, failing_alone, print_comparisons, table_head
 from benchmarks.rows import ACCELERATOR_ROWS, FULL_SIZE
 from benchmarks.settings import training_parts
 from fsl_jax import ops
@@ -26,16 +27,32 @@ from fsl_jax.recipe.dry_run import step_flops
 from fsl_jax.recipe.stages import train_stage
 
 ROUNDS = 3
+PRECISIONS = ("bfloat16", "float32")
 
 
-def logged_run(config: str, changes: dict[str, Any]) -> tuple[dict[str, Any], float]:
-    """The last line that the real loop logs, and the FLOPs that the plain operations would spend on an image."""
-    stage, task, split = training_parts(config, FULL_SIZE[config], changes)
-    flops = step_flops(stage, task, split.images.shape[1])
-    with tempfile.TemporaryDirectory() as scratch:
-        run = epath.Path(scratch)
-        train_stage(stage, task, split, lambda task, step: {}, run=run, offset=0, placement="auto")
-        return read_json_lines(run / "metrics.jsonl")[-1], flops / stage.images_per_step
+def logged_run(config: str, changes: dict[str, Any], barrier: Any, turn: Any) -> tuple[dict[str, Any], float]:
+    """The last line that the real loop logs, and the FLOPs that the plain operations would spend on an image.
+
+    At its first validation it waits for the other runs to have compiled, and then for its turn on the device.
+    """
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        has_waited = False
+
+        def wait(_: object = None, step: int = 1) -> dict[str, float]:
+            nonlocal has_waited
+            if step and not has_waited:
+                has_waited = True
+                barrier.wait()
+                stack.enter_context(turn)
+            return {}
+
+        try:
+            stage, task, split = training_parts(config, FULL_SIZE[config], changes)
+            flops, run = step_flops(stage, task, split.images.shape[1]), epath.Path(scratch)
+            train_stage(stage, task, split, wait, run=run, offset=0, placement="auto")
+        finally:
+            wait()
+        return read_json_lines(run / "metrics.jsonl")[-1], flops / stage.images_per_step * 1e-12 / jax.device_count()
 
 
 def depthwise_milliseconds(batch: int, side: int, width: int) -> list[float]:
@@ -57,16 +74,19 @@ def depthwise_milliseconds(batch: int, side: int, width: int) -> list[float]:
     return times
 
 
-def own_check(config: str, arguments: argparse.Namespace, changes: dict[str, Any]) -> None:
-    half, flops = logged_run(config, changes | {"precision": "bfloat16"})
-    share = half["images_per_second"] * flops / (1e12 * arguments.peak_tflops * jax.device_count())
-    figures = f"{half['images_per_second']:,.0f} | {share:.1%} | {half['input_wait']:.1%} | {half['loss']:.4g}"
-    print(f"| {config} | {figures} |", flush=True)
-
-
-def float32_loss(config: str, changes: dict[str, Any]) -> None:
-    line, _ = logged_run(config, changes | {"precision": "float32"})
-    print(f"| {config} | {line['loss']:.4g} |", flush=True)
+def own_checks(changes: dict[str, dict[str, Any]], peak_tflops: float) -> None:
+    spawning, count = multiprocessing.get_context("spawn"), len(changes) * len(PRECISIONS)
+    with spawning.Manager() as manager, ProcessPoolExecutor(count, spawning) as pool:
+        start = partial(pool.submit, logged_run, barrier=manager.Barrier(count), turn=manager.Lock())
+        runs = {
+            name: [start(name, more | {"precision": each}) for each in PRECISIONS] for name, more in changes.items()
+        }
+        for name, both in runs.items():
+            with failing_alone(name):
+                (half, teraflops), (full, _) = (run.result() for run in both)
+                rate, share = half["images_per_second"], half["images_per_second"] * teraflops / peak_tflops
+                losses = f"{half['loss']:.4g} | {full['loss']:.4g}"
+                print(f"| {name} | {rate:,.0f} | {share:.1%} | {half['input_wait']:.1%} | {losses} |", flush=True)
 
 
 def depthwise_rows(batch: int) -> None:
@@ -75,9 +95,10 @@ def depthwise_rows(batch: int) -> None:
         print(f"| {batch} × {side} × {side} × {width} | {stock:.2f} | {shifted:.2f} |", flush=True)
 
 
-def comparison(name: str, changes: dict[str, Any], try_compiled: bool) -> None:
+def comparisons(kind: str, changes: dict[str, dict[str, Any]], try_compiled: bool) -> None:
     jax.config.update("jax_platforms", "cpu")  # This process only works out settings.
-    print_comparison(name, ACCELERATOR_ROWS[name], changes, ROUNDS, try_compiled)
+    rows = {f"{kind}_{name}": (ACCELERATOR_ROWS[f"{kind}_{name}"], more) for name, more in changes.items()}
+    print_comparisons(rows, ROUNDS, try_compiled)
 
 
 def _in_own_group(work: Callable[[], None]) -> None:
@@ -101,28 +122,22 @@ def finishes_by(deadline: float, work: Callable[[], None]) -> bool:
     return process.exitcode == 0
 
 
-def tables(arguments: argparse.Namespace) -> list[tuple[Sequence[str], dict[str, Callable[[], None]]]]:
-    """Each table's header and rows, the most important first."""
-    given = dict(pair.split("=", 1) for pair in arguments.set)
+def tables(arguments: argparse.Namespace) -> list[tuple[Sequence[str], Callable[[], None]]]:
+    """Each table's header and what prints its rows. The first compiles what the next two run."""
+    given, third = dict(pair.split("=", 1) for pair in arguments.set), arguments.steps // 3
     # The same steps in every row, so that they share one compiled program.
+    pacing = {"steps": arguments.steps, "log_every": third, "validate_every": third}
     changes = {
-        config: {f"{stage}.steps": arguments.steps, f"{stage}.log_every": arguments.steps // 2} | given
+        config: {f"{stage}.{key}": value for key, value in pacing.items()} | given
         for config, stage in FULL_SIZE.items()
         if config in arguments.configs
     }
-
-    def against_pytorch(kind: str) -> dict[str, Callable[[], None]]:
-        names = {f"{kind}_{config}": config for config in changes}
-        return {name: partial(comparison, name, changes[config], arguments.compile) for name, config in names.items()}
-
-    own = ("config", "images/s", "share of peak", "input wait", "loss in bfloat16")
+    own = ("config", "images/s", "share of peak", "input wait", "loss in bfloat16", "in float32")
     depthwise = ("7×7 depthwise, bfloat16", "XLA's, ms", "shifted maps, ms")
     return [
-        (HEADER, against_pytorch("loop")),
-        (own, {config: partial(own_check, config, arguments, changes[config]) for config in changes}),
-        (HEADER, against_pytorch("step")),
-        (("config", "loss in float32"), {config: partial(float32_loss, config, changes[config]) for config in changes}),
-        (depthwise, {"depthwise": partial(depthwise_rows, arguments.depthwise_batch)}),
+        (own, partial(own_checks, changes, arguments.peak_tflops)),
+        *((HEADER, partial(comparisons, kind, changes, arguments.compile)) for kind in ("loop", "step")),
+        (depthwise, partial(depthwise_rows, arguments.depthwise_batch)),
     ]
 
 
@@ -131,7 +146,7 @@ def main() -> None:
     parser.add_argument("--configs", nargs="+", choices=FULL_SIZE, default=list(FULL_SIZE))
     parser.add_argument("--minutes", type=float, default=8.0, help="rows that have not finished by then are left out")
     parser.add_argument("--peak-tflops", type=float, default=989.0, help="dense bfloat16 (default: an H100 SXM's)")
-    parser.add_argument("--steps", type=int, default=40, help="in each precision")
+    parser.add_argument("--steps", type=int, default=60, help="in each precision")
     parser.add_argument("--depthwise-batch", type=int, default=512)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config keys")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
@@ -139,15 +154,15 @@ def main() -> None:
     deadline, is_whole = time.monotonic() + 60 * arguments.minutes, True
     # A second run finds what the first compiled, and so gets further.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
-    for header, rows in tables(arguments):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share the device.
+    for header, work in tables(arguments):
         print(f"\n{table_head(header)}", flush=True)
-        for name, work in rows.items():
-            if not finishes_by(deadline, work):
-                is_whole = False
-                print(
-                    f"| {name} | not measured: {'it failed' if time.monotonic() < deadline else 'out of time'} |",
-                    flush=True,
-                )
+        if not finishes_by(deadline, work):
+            is_whole = False
+            print(
+                f"| the rest | not measured: {'it failed' if time.monotonic() < deadline else 'out of time'} |",
+                flush=True,
+            )
     raise SystemExit(not is_whole)
 
 

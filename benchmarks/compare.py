@@ -6,8 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -33,12 +34,23 @@ class Side:
             )
         )
         print(repr(settings), file=self.process.stdin)
-        self.first_call = self.measure("once")["seconds"]
         self.rounds: list[dict[str, float]] = []
+        self._ask("once")
 
-    def measure(self, request: str) -> dict[str, float]:
-        assert self.process.stdin and self.process.stdout
+    @cached_property
+    def first_call(self) -> float:
+        return self._answer()["seconds"]
+
+    def measure(self) -> dict[str, float]:
+        assert self.first_call
+        self._ask("round")
+        return self._answer()
+
+    def _ask(self, request: str) -> None:
         print(request, file=self.process.stdin, flush=True)
+
+    def _answer(self) -> dict[str, float]:
+        assert self.process.stdout
         if not (line := self.process.stdout.readline()):
             self.errors.seek(0)
             raise RuntimeError((self.errors.read().strip() or "the process was killed").splitlines()[-1])
@@ -52,7 +64,7 @@ class Side:
 def _best_workers(row: Row, settings: dict[str, Any]) -> str:
     def rate(workers: str) -> float:
         with ExitStack() as stack:
-            return Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers).measure("round")["rate"]
+            return Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers).measure()["rate"]
 
     cores = usable_cores()
     # A loader in the training process can only win where workers would take the cores that train.
@@ -60,28 +72,32 @@ def _best_workers(row: Row, settings: dict[str, Any]) -> str:
 
 
 def _peer_settings(row: Row, try_compiled: bool) -> dict[str, dict[str, str]]:
-    """All that may be the peer's best, by how they are remarked on. On a GPU it always takes bfloat16."""
+    """All that may be the peer's best, by how they are remarked on. On a GPU that is bfloat16, and compiled."""
     found: dict[str, dict[str, str]] = {"": {}}
-    if row.compilable and settled_precision() == "mixed" and not shutil.which("nvidia-smi"):
+    on_gpu = shutil.which("nvidia-smi")
+    if row.compilable and settled_precision() == "mixed" and not on_gpu:
         found[", bfloat16"] = {"BENCHMARK_BFLOAT16": "1"}
     if row.compilable and try_compiled:
-        found |= {f"{remarks}, compiled": more | {"BENCHMARK_COMPILE": "1"} for remarks, more in found.items()}
+        compiled = {f"{remarks}, compiled": more | {"BENCHMARK_COMPILE": "1"} for remarks, more in found.items()}
+        return compiled if on_gpu else found | compiled
     return found
 
 
-def _compare(row: Row, settings: dict[str, Any], rounds: int, try_compiled: bool) -> list[str]:
+def _started(stack: ExitStack, row: Row, settings: dict[str, Any], try_compiled: bool) -> Iterator[tuple[str, Side]]:
+    """Each side with its title, ours first."""
     workers = _best_workers(row, settings) if row.has_loader else "0"
     title = f"{row.peer}, {workers} workers" if row.has_loader else row.peer
-    with ExitStack() as stack:
-        ours = Side(stack, "ours", row.job, settings, **TUNED_ENVIRONMENT)
-        peers = {
-            title + remarks: Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers, **environment)
-            for remarks, environment in _peer_settings(row, try_compiled).items()
-        }
-        for _ in range(rounds):
-            for side in (ours, *peers.values()):
-                side.rounds.append(side.measure("round"))
-    title, peer = max(peers.items(), key=lambda item: item[1].rate)
+    yield "ours", Side(stack, "ours", row.job, settings, **TUNED_ENVIRONMENT)
+    for remarks, environment in _peer_settings(row, try_compiled).items():
+        yield title + remarks, Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers, **environment)
+
+
+def _cells(sides: dict[str, Side], rounds: int) -> list[str]:
+    for _ in range(rounds):
+        for side in sides.values():
+            side.rounds.append(side.measure())
+    (_, ours), *peers = sides.items()
+    title, peer = max(peers, key=lambda item: item[1].rate)
     ratios = [mine["rate"] / theirs["rate"] for mine, theirs in zip(ours.rounds, peer.rounds, strict=True)]
     return [
         title,
@@ -97,8 +113,33 @@ def table_head(titles: Sequence[str]) -> str:
     return f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|"
 
 
-def print_comparison(name: str, row: Row, changes: dict[str, Any], rounds: int, try_compiled: bool) -> None:
+@contextmanager
+def failing_alone(name: str) -> Iterator[None]:
     try:
-        print(f"| {name} | {' | '.join(_compare(row, resolved(row, changes), rounds, try_compiled))} |", flush=True)
+        yield
     except RuntimeError as error:  # One peer that is not installed should not cost the other rows.
         print(f"| {name} | not measured: {error} |", flush=True)
+
+
+def print_comparison(name: str, row: Row, changes: dict[str, Any], rounds: int, try_compiled: bool) -> None:
+    """Each side starts alone, so that its first call is timed too."""
+    with failing_alone(name), ExitStack() as stack:
+        started = _started(stack, row, resolved(row, changes), try_compiled)
+        sides = {title: side for title, side in started if side.first_call}
+        print(f"| {name} | {' | '.join(_cells(sides, rounds))} |", flush=True)
+
+
+def print_comparisons(rows: dict[str, tuple[Row, dict[str, Any]]], rounds: int, try_compiled: bool) -> None:
+    """All the rows' sides start and compile at once, which suits many cores. None is timed until all are ready."""
+    with ExitStack() as stack:
+        started = {
+            name: dict(_started(stack, row, resolved(row, changes), try_compiled))
+            for name, (row, changes) in rows.items()
+        }
+        ready = {}
+        for name, sides in started.items():
+            with failing_alone(name):
+                ready[name] = {title: side for title, side in sides.items() if side.first_call}
+        for name, sides in ready.items():
+            with failing_alone(name):
+                print(f"| {name} | {' | '.join(_cells(sides, rounds))} |", flush=True)

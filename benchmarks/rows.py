@@ -74,8 +74,12 @@ ROWS = {
 }
 # The papers' recipes at full size, with the stage of each that takes most of its time.
 FULL_SIZE = {"barlow_mini": "train", "dual_mini": "episodes", "mask_mixup_mini": "train"}
+# Enough for a round's untimed start to use up what the peer's loader has fetched ahead, where that is the limit.
+STEPS_A_CALL = {"barlow_mini": 33, "dual_mini": 9, "mask_mixup_mini": 3}
 ACCELERATOR_ROWS = {
-    f"{kind}_{config}": _training(config, "PyTorch", kind == "loop", {}, 10, stage)._replace(compilable=kind == "step")
+    f"{kind}_{config}": _training(config, "PyTorch", kind == "loop", {}, STEPS_A_CALL[config], stage)._replace(
+        compilable=kind == "step"
+    )
     for config, stage in FULL_SIZE.items()
     for kind in ("loop", "step")
 }

@@ -5,6 +5,7 @@ import jax
 import pytest
 
 from fsl_jax.cli import execute
+from fsl_jax.ops import traced_for
 from tests.support import write_class_folders
 
 # Enough for the sharding tests. Every other test sees the first alone, through the `one_device` fixture.
@@ -37,6 +38,19 @@ def one_device(all_devices):
         devices = jax.devices
         patch.setattr(jax, "devices", lambda backend=None: devices(backend) if backend else first)
         patch.setattr(jax, "device_count", lambda backend=None: 1)
+        yield
+
+
+@pytest.fixture
+def full_precision():
+    """By default, a GPU rounds a product's float32 operands."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture
+def as_on_a_cpu():
+    with traced_for("cpu"):
         yield
 
 

@@ -18,7 +18,7 @@ from fsl_jax.models.encoder import Encoder
 ROOT = Path(__file__).parents[1]
 
 
-def new_encoder(backbone, size, support_depths=(), precision="auto", **options):
+def new_encoder(backbone, size, support_depths=(), precision="float32", **options):
     return Encoder(
         Architecture(backbone, options, support_depths), Preprocessing(size), precision=precision, rngs=nnx.Rngs(0)
     )

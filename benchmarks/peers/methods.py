@@ -25,7 +25,7 @@ class Prototypical(nn.Module):
 
     def forward(self, batch: list[torch.Tensor]) -> torch.Tensor:
         pixels = [on_device(part.flatten(0, 1)) for part in (batch[0], batch[2])]
-        if self.support:
+        if self.support is not None:
             features = self.support(pixels[0]), self.query(pixels[1])
         else:  # One pass, which is quicker than easyfsl's two.
             features = self.query(torch.cat(pixels)).split([len(part) for part in pixels])

@@ -57,6 +57,7 @@ def test_a_thousand_classes_with_uneven_and_single_shots():
 
 @pytest.mark.parametrize("shots", [[1, 1, 1], [1, 3, 8]])
 @pytest.mark.parametrize("name", ["calibrated_ridge", "simpleshot"])
+@pytest.mark.usefixtures("full_precision")
 def test_an_episode_and_a_classifier_have_the_same_logits(name, shots):
     labels, queries = np.repeat(np.arange(3), shots), normal(7, 10)
     support = normal(3, 10)[labels] + normal(len(labels), 10, seed=1)

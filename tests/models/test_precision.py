@@ -47,6 +47,7 @@ def test_narrowing_spares_the_first_mlp_and_the_original():
     ("instructions", "measured", "other"),
     [("avx2", "float32", "float32"), ("avx512_bf16", "mixed", "mixed"), ("avx512_bf16 avx512_vnni", "int8", "mixed")],
 )
+@pytest.mark.usefixtures("as_on_a_cpu")
 def test_auto_follows_the_cpu_and_takes_int8_only_where_it_was_measured(instructions, measured, other, monkeypatch):
     monkeypatch.setattr(precision, "_cpu_has", instructions.__contains__)
 

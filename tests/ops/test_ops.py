@@ -108,6 +108,7 @@ def test_a_tie_passes_the_gradient_on_once():
     assert jax.grad(lambda x: ops.halving_max_pool(x).sum())(np.ones((1, 4, 4, 1), np.float32)).sum() == 4
 
 
+@pytest.mark.usefixtures("as_on_a_cpu")
 def test_traced_for_is_part_of_the_trace_cache():
     arguments = normal(4, 8, 8, 16), normal(3, 3, 16, 16), 1, 1
     assert "stablehlo.convolution" not in ops.conv.lower(*arguments).as_text()

@@ -63,6 +63,7 @@ def test_ratios_are_the_larger_share_of_a_beta_draw(blending):
     assert stats.kstest(ratios, lambda x: 2 * stats.beta.cdf(x, blending, blending) - 1).statistic < 0.04
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_saliency_matches_finite_differences():
     task, pixels = small_task(), np.random.default_rng(1).random((1, 8, 8, 3), np.float32)
     nudges = 1e-3 * np.eye(192, dtype=np.float32).reshape(192, 8, 8, 3)

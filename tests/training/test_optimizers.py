@@ -28,6 +28,7 @@ def test_lars_follows_its_recurrence_under_a_changing_rate():
     assert_close(params, expected, 1e-6)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_muon_turns_the_encoders_gradients_to_their_polar_factor_and_leaves_the_rest_to_adam():
     gradients = {"encoder.kernel": normal(3, 3, 8, 12), "encoder.bias": normal(12), "head.kernel": normal(12, 4)}
     transformation = Optimizer("muon", 1.0).build(10, dict(zip(gradients, (BACKBONE, BACKBONE, HEAD), strict=True)))

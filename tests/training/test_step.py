@@ -18,6 +18,7 @@ from fsl_jax.training.costs import costs_of
 from fsl_jax.training.step import Program
 from tests.support import blank_encoder, new_encoder, normal
 
+pytestmark = pytest.mark.usefixtures("full_precision")
 CONV = partial(new_encoder, "conv4", 8, widths=(16, 16))
 CONVNEXT = partial(new_encoder, "convnext", 8, depths=(1,), widths=(8,))
 VIT = partial(new_encoder, "vit", 8, width=8, depth=1, heads=2, patch=4, grid=3)
@@ -104,7 +105,7 @@ def test_a_gpus_program_with_split_weights_takes_the_cpus_step(
     alone = one_step(make_encoder, task, settings, all_devices[:1])
     monkeypatch.setattr("fsl_jax.ops.weights.SMALLEST_SPLIT", 64)
     with traced_for("gpu"):
-        shared = one_step(partial(make_encoder, precision="float32"), task, settings, all_devices[:count])
+        shared = one_step(make_encoder, task, settings, all_devices[:count])
     assert sum(not gradient.is_fully_replicated for gradient in shared["gradients"].values()) >= 4
     assert float(shared["loss"]) == pytest.approx(float(alone["loss"]), rel=2e-5)
     assert_close(shared["gradients"], alone["gradients"], 1e-4)
@@ -157,6 +158,7 @@ def test_distillation_trains_the_query_tower_alone(all_devices):
 @pytest.mark.parametrize(
     ("backbone", "images", "devices"), [("conv4", 128, 8), ("conv4", 100, 5), ("conv4", 101, 1), ("resnet12", 128, 1)]
 )
+@pytest.mark.usefixtures("as_on_a_cpu")
 def test_a_cpu_uses_the_devices_that_divide_the_batch_and_repay_a_copy_of_the_weights(
     monkeypatch, all_devices, backbone, images, devices
 ):
