@@ -61,35 +61,34 @@ class Side:
         return median(measured["rate"] for measured in self.rounds)
 
 
-def _best_workers(row: Row, settings: dict[str, Any]) -> str:
-    def rate(workers: str) -> float:
+def _fastest(row: Row, settings: dict[str, Any], candidates: list[dict[str, str]]) -> dict[str, str]:
+    def rate(environment: dict[str, str]) -> float:
         with ExitStack() as stack:
-            return Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers).measure()["rate"]
+            return Side(stack, "peers", row.job, settings, **environment).measure()["rate"]
 
-    cores = usable_cores()
-    # A loader in the training process can only win where workers would take the cores that train.
-    return max(map(str, (0, cores)), key=rate) if cores <= 4 else str(cores)
-
-
-def _peer_settings(row: Row, try_compiled: bool) -> dict[str, dict[str, str]]:
-    """All that may be the peer's best, by how they are remarked on. On a GPU that is bfloat16, and compiled."""
-    found: dict[str, dict[str, str]] = {"": {}}
-    on_gpu = shutil.which("nvidia-smi")
-    if row.compilable and settled_precision() == "mixed" and not on_gpu:
-        found[", bfloat16"] = {"BENCHMARK_BFLOAT16": "1"}
-    if row.compilable and try_compiled:
-        compiled = {f"{remarks}, compiled": more | {"BENCHMARK_COMPILE": "1"} for remarks, more in found.items()}
-        return compiled if on_gpu else found | compiled
-    return found
+    return max(candidates, key=rate) if len(candidates) > 1 else candidates[0]
 
 
 def _started(stack: ExitStack, row: Row, settings: dict[str, Any], try_compiled: bool) -> Iterator[tuple[str, Side]]:
-    """Each side with its title, ours first."""
-    workers = _best_workers(row, settings) if row.has_loader else "0"
-    title = f"{row.peer}, {workers} workers" if row.has_loader else row.peer
+    """Each side with its title, ours first. The peer has its best workers and precision, which on a GPU is bfloat16."""
+    cores, on_gpu = usable_cores(), shutil.which("nvidia-smi")
+    # A loader in the training process can only win where workers would take the cores that train.
+    workers = [0] if not row.has_loader else [0, cores] if cores <= 4 else [cores]
+    candidates = [{"BENCHMARK_WORKERS": str(count)} for count in workers]
+    if row.compilable and settled_precision() == "mixed" and not on_gpu:
+        candidates = [candidates[0], *(candidate | {"BENCHMARK_BFLOAT16": "1"} for candidate in candidates)]
+    best = _fastest(row, settings, candidates)
+    title = (
+        row.peer
+        + f", {best['BENCHMARK_WORKERS']} workers" * row.has_loader
+        + ", bfloat16" * ("BENCHMARK_BFLOAT16" in best)
+    )
+    compiles = row.compilable and try_compiled
     yield "ours", Side(stack, "ours", row.job, settings, **TUNED_ENVIRONMENT)
-    for remarks, environment in _peer_settings(row, try_compiled).items():
-        yield title + remarks, Side(stack, "peers", row.job, settings, BENCHMARK_WORKERS=workers, **environment)
+    if not (compiles and on_gpu):
+        yield title, Side(stack, "peers", row.job, settings, **best)
+    if compiles:
+        yield f"{title}, compiled", Side(stack, "peers", row.job, settings, BENCHMARK_COMPILE="1", **best)
 
 
 def _cells(sides: dict[str, Side], rounds: int) -> list[str]:

@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from fsl_jax.ops.backend import unfused, use_cpu_paths
+from fsl_jax.ops.dense import dense
 from fsl_jax.ops.depthwise import shifted_depthwise
 from fsl_jax.ops.winograd import winograd_conv
 from fsl_jax.sharding import on_own_rows
@@ -33,7 +34,7 @@ def conv(
         # The transforms magnify rounding, in their results as much as in their sums: fifteenfold in bfloat16.
         return on_own_rows(winograd_conv, widened(x), widened(kernel)).astype(x.dtype)
     patches = patches_of(jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0))), size, stride)
-    product = unfused(patches).reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    product = dense(unfused(patches).reshape(-1, patches.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
     return unfused(product.reshape(*patches.shape[:3], -1))
 
 

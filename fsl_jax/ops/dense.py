@@ -25,14 +25,19 @@ def _forward(x: Array, kernel: Array, operands: jnp.dtype) -> tuple[Array, tuple
     return jnp.matmul(*saved, preferred_element_type=x.dtype), saved
 
 
+def _transposed(x: Float[Array, "n c"]) -> Float[Array, "c n"]:
+    """Moved in memory. The extra axis hides that from XLA, which widens a transposed bfloat16 operand to float32."""
+    return unfused(x.T[None])[0]
+
+
 def _backward(operands: jnp.dtype, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    times, (x, kernel) = partial(jnp.matmul, preferred_element_type=gradient.dtype), saved
-    gradient = gradient.astype(operands)
-    inputs, outputs = (part.reshape(-1, part.shape[-1]) for part in (x, gradient))
-    # The narrower operand is the one that is transposed in memory.
-    if len(kernel) <= kernel.shape[1]:
-        return times(gradient, kernel.T), times(unfused(inputs.T), outputs)
-    return times(gradient, kernel.T), unfused(times(unfused(outputs.T), inputs)).T
+    times, (x, kernel) = partial(jnp.einsum, preferred_element_type=gradient.dtype), saved
+    inputs, outputs = (part.astype(operands).reshape(-1, part.shape[-1]) for part in (x, gradient))
+    x_gradient = times("nd,cd->nc", outputs, kernel).reshape(x.shape)
+    # Whichever way round moves fewer values.
+    if inputs.size <= outputs.size + kernel.size:
+        return x_gradient, times("cn,nd->cd", _transposed(inputs), outputs)
+    return x_gradient, _transposed(unfused(times("dn,nc->dc", _transposed(outputs), inputs)))
 
 
 _product.defvjp(_forward, _backward)

@@ -99,7 +99,8 @@ def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array
     def gradients(x: Array, gradient: Array) -> tuple[Array, Array]:
         tiles, windows = _transformed(x, np.transpose(TILE_TRANSFORM)), _transformed(gradient, WINDOW_TRANSFORM)
         x_gradient = _untransformed(jnp.einsum("ptd,pcd->ptc", windows, weights), x.shape)
-        return x_gradient, jnp.einsum("ptc,ptd->pcd", tiles, windows)
+        # A transposed left operand would take a kernel that is five times slower.
+        return x_gradient, unfused(tiles.mT) @ windows
 
     x_gradient, products = over_chunks(gradients, _chunk_size(x, kernel), x, gradient)
     return x_gradient, _both_sides(np.transpose(KERNEL_TRANSFORM)[::-1], products).reshape(kernel.shape)

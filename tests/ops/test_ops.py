@@ -104,6 +104,16 @@ def test_in_bfloat16_values_and_gradients_are_off_by_little_more_than_their_roun
         assert found.dtype == "bfloat16" and relative_error(found.astype(np.float32), expected) < 0.008
 
 
+@pytest.mark.usefixtures("as_on_a_cpu")
+@pytest.mark.parametrize("widths", [(64, 256), (256, 64)])
+def test_in_mixed_precision_a_dense_layers_gradients_are_close(widths):
+    x, kernel, gradient = normal(2, 200, widths[0]), normal(*widths, seed=1), normal(2, 200, widths[1], seed=2)
+    with ops.products_are_narrow(True):
+        found = jax.jit(lambda *both: jax.vjp(ops.dense, *both)[1](gradient))(x, kernel)
+    for narrow, exact in zip(found, (gradient @ kernel.T, np.einsum("bnc,bnd->cd", x, gradient)), strict=True):
+        assert 1e-4 < relative_error(narrow, exact) < 0.01
+
+
 def test_a_tie_passes_the_gradient_on_once():
     assert jax.grad(lambda x: ops.halving_max_pool(x).sum())(np.ones((1, 4, 4, 1), np.float32)).sum() == 4
 
