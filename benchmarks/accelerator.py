@@ -77,9 +77,10 @@ def depthwise_milliseconds(batch: int, side: int, width: int) -> list[float]:
 def own_checks(changes: dict[str, dict[str, Any]], peak_tflops: float) -> None:
     spawning, count = multiprocessing.get_context("spawn"), len(changes) * len(PRECISIONS)
     with spawning.Manager() as manager, ProcessPoolExecutor(count, spawning) as pool:
-        start = partial(pool.submit, logged_run, barrier=manager.Barrier(count), turn=manager.Lock())
+        work = partial(logged_run, barrier=manager.Barrier(count), turn=manager.Lock())
         runs = {
-            name: [start(name, more | {"precision": each}) for each in PRECISIONS] for name, more in changes.items()
+            name: [pool.submit(work, name, more | {"precision": each}) for each in PRECISIONS]
+            for name, more in changes.items()
         }
         for name, both in runs.items():
             with failing_alone(name):
