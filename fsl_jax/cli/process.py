@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import warnings
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fsl_jax.cores import usable_cores
 from fsl_jax.errors import UserError, out_of_space_in
@@ -64,6 +64,13 @@ def mention_a_full_disk_once() -> None:
     """Each of Orbax's threads logs a traceback for it, before the error reaches the command."""
     logging.getLogger("absl").addFilter(lambda record: not out_of_space_in(logging.Formatter().format(record)))
     warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+    sys.unraisablehook = _unless_an_abandoned_write
+
+
+def _unless_an_abandoned_write(unraisable: Any) -> None:
+    """When one write fails, Orbax closes the loop that TensorStore's other writes still report to."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _join_processes(arguments: argparse.Namespace) -> None:
