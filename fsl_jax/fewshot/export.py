@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float, UInt8
 
-from fsl_jax.arrays import named_arrays
 from fsl_jax.errors import UserError, needs_extra
 from fsl_jax.fewshot.classifier import Classifier
 from fsl_jax.fewshot.fitted import FittedHead
@@ -55,23 +53,26 @@ def _query_by_query(fitted: FittedHead) -> Callable[[Array], Array]:
     return jax.vmap(lambda features: jaxpr_as_fun(program)(features)[0])
 
 
-def _probabilities(classifier: Classifier, encoder: Encoder, logits: Any, images: UInt8[Array, "b h w 3"]) -> Array:
-    """Where the classifier may answer that an image is unknown, that is the last column, and takes the whole row."""
+def _probabilities(
+    classifier: Classifier, encoder: Encoder, logits: Any, images: UInt8[Array, "b h w 3"]
+) -> tuple[Array, Array]:
+    """The answers, where `unknown` is a last column that takes the whole row, and the scores that it would hide."""
     fitted, activations = classifier.known.fitted, encoder.activations(images)
     if fitted.has_one_class:
         matched = one_class.matched_patches(fitted.learnt)
         unusualness, _ = one_class.unusual_patches(fitted.learnt, matched, last_layer(activations))
-        usual = one_class.usual_chance(unusualness)[:, None]
+        usual, scores = one_class.usual_chance(unusualness)[:, None], 1 / (1 + unusualness)
         if not _has_unknown(classifier):
-            return usual
-        return jnp.concatenate([usual, classifier.are_unknown(usual, unusualness)[:, None].astype(usual.dtype)], 1)
+            return usual, scores
+        is_unknown = classifier.are_unknown(usual, unusualness)[:, None].astype(usual.dtype)
+        return jnp.concatenate([usual, is_unknown], 1), scores
     features = fitted.head.reads(activations)
     shares = jax.nn.softmax(logits(features))
     if not _has_unknown(classifier):
-        return shares
+        return shares, shares
     told = fitted.head.unusualness(fitted.support, fitted.learnt, features) if classifier.unknown else None
     is_unknown = classifier.are_unknown(shares, 0 if told is None else told)[:, None].astype(shares.dtype)
-    return jnp.concatenate([shares * (1 - is_unknown), is_unknown], 1)
+    return jnp.concatenate([shares * (1 - is_unknown), is_unknown], 1), shares
 
 
 def _has_unknown(classifier: Classifier) -> bool:
@@ -89,8 +90,9 @@ def export_onnx(classifier: Classifier, path: str | os.PathLike, *, int8: bool =
     fitted = classifier.known.fitted
     logits = fitted.logits if fitted.head.transductive or fitted.has_one_class else _query_by_query(fitted)
 
-    def probabilities(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b answers"]:
-        return _probabilities(classifier, encoder, logits, images)
+    def probabilities(images: UInt8[Array, "b h w 3"]) -> tuple[Float[Array, "b answers"], Array]:
+        answers, scores = _probabilities(classifier, encoder, logits, images)
+        return answers, 1 - scores  # Two outputs may not be one tensor.
 
     shape = (encoder.image_size, encoder.image_size, 3)
     try:
@@ -101,7 +103,7 @@ def export_onnx(classifier: Classifier, path: str | os.PathLike, *, int8: bool =
                 [jax.ShapeDtypeStruct(("batch", *shape), np.uint8)],
                 model_name=GRAPH_NAME,
                 input_names=["images"],
-                output_names=["probabilities"],
+                output_names=["probabilities", "check"],
             )
     except (NotImplementedError, TypeError, ValueError, jax.errors.InconclusiveDimensionOperation) as error:
         raise UserError(
@@ -112,35 +114,20 @@ def export_onnx(classifier: Classifier, path: str | os.PathLike, *, int8: bool =
     notes = {"classes": json.dumps(names, ensure_ascii=False), "ranges": json.dumps(reading.decoder.ranges)}
     notes |= {"framing": reading.decoder.framing, "pretrained_on": encoder.provenance.pretrained_on}
     onnx.helper.set_model_props(model, notes)
-    content = model.SerializeToString()
 
     rng = np.random.default_rng(0)
     # Noise on three different tints, since noise alone would look the same to the model each time.
     images = rng.integers(0, 128, (3, 1, 1, 3), np.uint8) + rng.integers(0, 128, shape, np.uint8)
-    (exported,) = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(
-        None, {"images": images}
-    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     with jax.default_matmul_precision("highest"):
-        difference = float(np.abs(exported - jax.jit(probabilities)(images)).max())
+        pairs = zip(session.run(None, {"images": images}), jax.jit(probabilities)(images), strict=True)
+        difference = float(np.max([np.abs(exported - expected).max() for exported, expected in pairs]))
     if not difference < TOLERANCE:
         raise UserError(f"The exported model's probabilities are off by {difference:.2g}, so it was not written.")
-    EXPORT.write(path, _in_int8(model, encoder) if int8 else content)
+    del model.graph.output[1:]
+    if int8:
+        from fsl_jax.fewshot.onnx_int8 import store_in_int8
+
+        store_in_int8(model, encoder)
+    EXPORT.write(path, model.SerializeToString())
     return difference
-
-
-def _in_int8(model: Any, encoder: Encoder) -> bytes:
-    """The network's dense layers with weights of one byte, whose inputs are scaled to bytes as they come."""
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    kernels = {array.shape for name, array in named_arrays(encoder).items() if name.endswith(".kernel")}
-    weights = {tensor.name for tensor in model.graph.initializer if tuple(tensor.dims) in kernels}
-    products = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
-    if not products:
-        raise UserError(f"The backbone {encoder.architecture.backbone} has no dense layers to store in int8.")
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "model.onnx")
-        # Seven bits, since CPUs without VNNI would saturate on eight.
-        quantize_dynamic(
-            model, file, per_channel=True, reduce_range=True, weight_type=QuantType.QInt8, nodes_to_quantize=products
-        )
-        return file.read_bytes()

@@ -43,9 +43,9 @@ def _backward(operands: jnp.dtype, saved: tuple[Array, Array], gradient: Array) 
 _product.defvjp(_forward, _backward)
 
 
-def in_int8(x: Any, axis: int) -> tuple[Any, Any]:
+def in_int8(x: Any, axis: int, largest: int = 127) -> tuple[Any, Any]:
     """An array of JAX's or NumPy's as signed bytes, and the size of their step, which is one along `axis`."""
-    steps = abs(x).max(axis, keepdims=True) / 127 + 1e-30
+    steps = abs(x).max(axis, keepdims=True) / largest + 1e-30
     return (x * (1 / steps)).round().astype(jnp.int8), steps
 
 

@@ -14,7 +14,7 @@ from fsl_jax.ops import precision
 from fsl_jax.recipe import load_config
 from fsl_jax.recipe.experiment import starting_model
 from fsl_jax.recipe.loading import changed
-from tests.support import new_encoder, normal, relative_error, write_class_folders
+from tests.support import class_image, new_encoder, normal, relative_error, write_class_folders
 
 SMALL_VIT = dict(width=64, depth=2, heads=1, patch=4, grid=4)
 
@@ -78,3 +78,19 @@ def test_a_classifier_fitted_in_one_precision_answers_in_another(tmp_path):
 def test_training_refuses_int8():
     with pytest.raises(UserError, match="no gradients"):
         starting_model(changed(load_config("quickstart"), {"precision": "int8"}))
+
+
+def test_an_export_in_int8_is_smaller_close_and_independent_of_its_batch(cli, tmp_path):
+    import onnxruntime
+
+    encoder = new_encoder("vit", 16, **SMALL_VIT | dict(depth=3))
+    FewShotClassifier(encoder).fit(write_class_folders(tmp_path / "examples", 3, 4)).save(tmp_path / "saved")
+    images = np.stack([class_image(label, 20) for label in range(3)])
+    found = {}
+    for name, flags in (("exact", []), ("int8", ["--int8"])):
+        cli("export", tmp_path / "saved", "--output", tmp_path / name, "--no-unknown", *flags)
+        session = onnxruntime.InferenceSession(tmp_path / name)
+        (found[name],) = session.run(None, {"images": images})
+        assert np.allclose(session.run(None, {"images": images[:1]})[0], found[name][:1], atol=1e-5)
+    assert 0 < np.abs(found["int8"] - found["exact"]).max() < 0.05
+    assert (tmp_path / "int8").stat().st_size < 0.7 * (tmp_path / "exact").stat().st_size
