@@ -2,7 +2,8 @@
 
     fsl-jax train --config=adapt --config.data.path=unlabelled/ --workdir=runs/adapted
 
-On two CPU cores, add --config.model.image_size=64 to finish in under ten minutes. docs/own-images.md has more.
+On two CPU cores, add --config.model.image_size=64 to finish in under ten minutes. It has not been seen to help a
+classifier: see docs/own-images.md.
 """
 
 from ml_collections import ConfigDict
