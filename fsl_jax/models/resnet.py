@@ -46,7 +46,7 @@ class ResNet(LayeredBackbone):
     ) -> None:
         self.small_stem = small_stem
         if not small_stem:  # Its maps are small, and it takes more of them to repay transforming the kernels.
-            self.cpu_batch_pixels = 2**20
+            self.cpu_batch_pixels = 2**19
         self.width = stem_width or widths[0]
         self.stem = ConvNorm(3, self.width, 3 if small_stem else 7, stride=1 if small_stem else 2, rngs=rngs)
         self.stages: nnx.List = nnx.List()
