@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", "Write a saved classifier as one ONNX file.")
     export.add_argument("classifier", metavar="SAVED")
     export.add_argument("--output", required=True, metavar="FILE.onnx")
-    export.add_argument("--int8", action="store_true", help="a third of the size, and slightly less exact")
+    export.add_argument("--int8", action="store_true", help="smaller, and slightly less exact")
 
     report = command("report", "Write one HTML page for a run, or for several side by side.")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a study's")
