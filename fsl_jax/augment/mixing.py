@@ -1,4 +1,4 @@
-"""Saliency-guided mixing of image pairs on a block grid: Saliency Fuse and M-Mix (Mask Mixup paper, 4.2 and 4.4)."""
+"""Mixing pairs of images: mixup, CutMix, and Saliency Fuse and M-Mix on a grid (Mask Mixup paper, 4.2 and 4.4)."""
 
 import jax
 import jax.numpy as jnp
@@ -50,12 +50,27 @@ def _fuse_weights(foregrounds: tuple[Blocks, Blocks], ratio: Float[Array, " b"])
     return jnp.where(first == second, ratio[:, None, None], first)
 
 
+def blend(images: tuple[Images, Images], weights: Float[Array, "b #h #w 1"]) -> tuple[Images, Float[Array, " b"]]:
+    """With the first image's share of the pixels. One weight for each pair is mixup (Zhang et al. 2018)."""
+    return weights * images[0] + (1 - weights) * images[1], weights.mean((1, 2, 3))
+
+
+def cutmix(
+    key: PRNGKeyArray, images: tuple[Images, Images], ratio: Float[Array, " b"]
+) -> tuple[Images, Float[Array, " b"]]:
+    """CutMix (Yun et al. 2019): a box of the second image, of area 1 - `ratio` before the border clips it."""
+    down, across = (
+        jnp.abs((np.arange(length) + 0.5) / length - centres) < jnp.sqrt(1 - ratio)[:, None] / 2
+        for length, centres in zip(images[0].shape[1:3], jax.random.uniform(key, (2, len(ratio), 1)), strict=True)
+    )
+    return blend(images, 1.0 - (down[:, :, None, None] & across[:, None, :, None]))
+
+
 def saliency_fuse(
     images: tuple[Images, Images], foregrounds: tuple[Blocks, Blocks], ratio: Float[Array, " b"]
 ) -> tuple[Images, Float[Array, " b"]]:
     """The fused images, and the first image's share of their pixels, which is its share of the label (Eq. 7)."""
-    weights = to_pixels(_fuse_weights(foregrounds, ratio), *images[0].shape[1:3])
-    return weights * images[0] + (1 - weights) * images[1], weights.mean((1, 2, 3))
+    return blend(images, to_pixels(_fuse_weights(foregrounds, ratio), *images[0].shape[1:3]))
 
 
 def mask_mix(
@@ -68,4 +83,4 @@ def mask_mix(
     """Eqs. 2 and 3: a block masked in one image comes from the other, and one masked in both is `fill`."""
     weights = jnp.where(masks[0] | masks[1], masks[1], _fuse_weights(foregrounds, ratio))
     weights, blank = (to_pixels(blocks, *images[0].shape[1:3]) for blocks in (weights, masks[0] & masks[1]))
-    return jnp.where(blank > 0, fill, weights * images[0] + (1 - weights) * images[1])
+    return jnp.where(blank > 0, fill, blend(images, weights)[0])

@@ -34,6 +34,8 @@ def stage(task: str, *, steps: int, batch_size: int, **changes: Any) -> ConfigDi
             validate_every=500,
             keep="best",  # The weights passed on: "best" on the validation classes, or "last".
             portion=(0.0, 1.0),  # The slice of each training class that is used.
+            view_size=0,  # The side of the training views, where it is not the model's.
+            frozen=(),  # Parts of the backbone that are not trained, such as "stages.0".
             query_depths=(),
             support_depths=(),
             remat=False,

@@ -42,6 +42,7 @@ def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[
     tasks = []
     for stage in stages:
         tasks.append(nnx.eval_shape(lambda encoder, stage=stage: stage.task(encoder, classes), encoder))
+        tasks[-1].groups_by_parameter()
         encoder = tasks[-1].product().encoder
     return tasks
 

@@ -14,7 +14,7 @@ from fsl_jax.recipe.loading import flatten
 from fsl_jax.training.checkpoints import saved_steps
 from fsl_jax.training.health import Health
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # These change neither the batches nor the weights. The data is compared by fingerprint, wherever it lies.
 HARMLESS = re.compile(
     r"data\.(path|placement|numbering|labels|framing)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
@@ -49,18 +49,28 @@ def read_record(folder: epath.Path) -> Record | None:
         stored = _from_version_1(stored)
     if stored.get("format_version") == 2:
         stored = _from_version_2(stored)
+    if stored.get("format_version") == 3:
+        stored = _from_version_3(stored)
     require_format(stored.get("format_version"), FORMAT_VERSION, folder)
     return stored
 
 
+def _stages_of(stored: Record) -> Record:
+    """Also those that `stages` leaves out."""
+    return {name: section for name, section in stored.items() if isinstance(section, dict) and "task" in section}
+
+
+def _with_mask_mixup_options(stored: Record, **options: Any) -> Record:
+    return stored | {
+        name: stage | {"method": stage["method"] | options}
+        for name, stage in _stages_of(stored).items()
+        if stage["task"] == "mask_mixup"
+    }
+
+
 def _from_version_1(stored: Record) -> Record:
     """It lacks two of Mask Mixup's options. Its runs had uniform ratios and full-size crops."""
-    stages = {
-        name: section | {"method": section["method"] | {"blending": 1.0, "crop_size": 0}}
-        for name, section in stored.items()
-        if isinstance(section, dict) and section.get("task") == "mask_mixup"
-    }
-    return stored | stages | {"format_version": 2}
+    return _with_mask_mixup_options(stored, blending=1.0, crop_size=0) | {"format_version": 2}
 
 
 def _from_version_2(stored: Record) -> Record:
@@ -71,6 +81,12 @@ def _from_version_2(stored: Record) -> Record:
         "init_fingerprint": None if stored["init_from"] else "",
         "changed_midway": [],
     }
+
+
+def _from_version_3(stored: Record) -> Record:
+    """Its stages trained the whole backbone at the model's size, and Mask Mixup fused by saliency."""
+    stages = {name: stage | {"view_size": 0, "frozen": []} for name, stage in _stages_of(stored).items()}
+    return _with_mask_mixup_options(stored | stages, fusion="saliency") | {"format_version": 4}
 
 
 def diverged_stages(folder: epath.Path, record: Record) -> dict[str, Health]:

@@ -58,7 +58,8 @@ class Stage:
 
     def stored_side(self, image_size: int) -> int:
         """Enough pixels that the smallest crop is not enlarged."""
-        crops = (image_size, self.policy.crop_area), self.kind.own_crops(self.options, image_size)
+        view_size = self.config.view_size or image_size
+        crops = (image_size, 1.0), (view_size, self.policy.crop_area), self.kind.own_crops(self.options, view_size)
         return max(math.ceil(side / math.sqrt(max(0.08, area))) for side, area in crops)
 
     def require_divisible(self, devices: int) -> None:
@@ -70,12 +71,12 @@ class Stage:
             )
 
     def mesh(self, task: Task) -> Mesh:
-        pixels = self.images_per_step * task.encoder.image_size**2
+        pixels = self.images_per_step * task.view_size**2
         parameters = sum(array.size for array in named_arrays(task).values())
         return fitted_mesh(self.images_per_step, PARAMETERS_A_PIXEL * pixels / parameters)
 
     def steps_at_once(self, task: Task, split: Split, mesh: Mesh, placement: str) -> int:
-        pixels = self.images_per_step * task.encoder.image_size**2 // mesh.size
+        pixels = self.images_per_step * task.view_size**2 // mesh.size
         return steps_at_once(pixels) if is_resident(split, mesh, placement) else 1
 
     def images_of(self, split: Split) -> Split:
@@ -103,8 +104,17 @@ class Stage:
     def task(self, encoder: Encoder, classes: int) -> Task:
         """The stage's task, around a copy of `encoder`."""
         rngs, config = nnx.Rngs(self.key(0)), self.config
-        depths = tuple(config.query_depths), tuple(config.support_depths)
-        setup = Setup(self.policy, classes, self.episode, config.remat, config.micro_batches, *depths)
+        setup = Setup(
+            self.policy,
+            classes,
+            self.episode,
+            remat=config.remat,
+            micro_batches=config.micro_batches,
+            query_depths=tuple(config.query_depths),
+            support_depths=tuple(config.support_depths),
+            view_size=config.view_size,
+            frozen=tuple(config.frozen),
+        )
         return self.kind(self.kind.adopt(nnx.clone(encoder), setup, rngs), setup, **self.options, rngs=rngs)
 
     def pictures(self, task: Task, split: Split) -> dict[str, np.ndarray]:

@@ -1,7 +1,9 @@
 """What the training loop needs from a method."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -13,7 +15,7 @@ from fsl_jax.arrays import builder, named_arrays, names_within
 from fsl_jax.augment import Policy, augment
 from fsl_jax.data.feed import Batch
 from fsl_jax.data.samplers import EpisodeShape
-from fsl_jax.errors import UserError
+from fsl_jax.errors import UserError, look_up
 from fsl_jax.models.encoder import Encoder, Role
 from fsl_jax.models.layers import Training
 from fsl_jax.models.towers import with_towers
@@ -37,6 +39,8 @@ class Setup:
     # Other depths for a ConvNeXt's towers.
     query_depths: tuple[int, ...] = ()
     support_depths: tuple[int, ...] = ()
+    view_size: int = 0  # 0 stands for the encoder's image size.
+    frozen: tuple[str, ...] = ()  # Dotted names within each tower.
 
 
 class Group(NamedTuple):
@@ -57,6 +61,23 @@ class Product(NamedTuple):
     classifier: Callable[[Array], Array] | None = None
 
 
+def require_same_features(encoder: Encoder, side: int, key: str) -> None:
+    """That images of another side than the encoder's own can stand in for those."""
+    if side < encoder.query.smallest_input:
+        raise UserError(f"{key} must be at least {encoder.query.smallest_input} for this backbone.")
+    if encoder.query.feature_count(side) != encoder.feature_count:
+        raise UserError(f"This backbone's features depend on the image size. Leave {key} at 0.")
+
+
+def _parts_of(encoder: Encoder) -> dict[str, set[str]]:
+    """The dotted name of each part of a tower, at any depth, with its parameters as a task names them."""
+    parts = defaultdict(set)
+    for name in named_arrays(encoder, nnx.Param):
+        for part in accumulate(name.split(".")[1:], "{}.{}".format):
+            parts[part].add(f"encoder.{name}")
+    return parts
+
+
 class Task(nnx.Module):
     """An encoder and what is optimised around it. Subclasses take their own options as keyword arguments."""
 
@@ -71,6 +92,10 @@ class Task(nnx.Module):
                 "micro-batch, so the gradient would not be the whole batch's. Set micro_batches=1 and remat=True, "
                 "or use a ConvNeXt or a ViT."
             )
+        if setup.view_size:
+            require_same_features(encoder, setup.view_size, "view_size")
+        for part in setup.frozen:
+            look_up(_parts_of(encoder), part, "part to freeze called")
         self.encoder = encoder
         self.setup = setup
         self.progress = nnx.Variable(jnp.zeros(()))
@@ -108,7 +133,13 @@ class Task(nnx.Module):
         """By dotted name, and without the parts themselves, which would keep their arrays alive."""
         groups = self.groups()
         found = names_within(self, [group.part for group in groups], nnx.Param)
-        return {name: group._replace(part=None) for group, names in zip(groups, found, strict=True) for name in names}
+        parts = _parts_of(self.encoder)
+        frozen = {name for part in self.setup.frozen for name in parts[part]}
+        pairs = zip(groups, found, strict=True)
+        trained = {name: group._replace(part=None) for group, names in pairs for name in names if name not in frozen}
+        if not trained:
+            raise UserError("The stage has nothing to train. Name fewer parts in its key frozen.")
+        return trained
 
     def split_axes(self, devices: int) -> dict[str, int | None]:
         """By dotted name, the axis to split an array along, or None to replicate it. The rest take the default."""
@@ -129,11 +160,15 @@ class Task(nnx.Module):
         views = self.views(key, batch["images"], 2)
         return {"Training images": batch["images"], "First view": views[::2], "Second view": views[1::2]}
 
+    @property
+    def view_size(self) -> int:
+        return self.setup.view_size or self.encoder.image_size
+
     def training(self, key: PRNGKeyArray) -> Training:
         return Training(key, self.progress[...], self.setup.remat)
 
     def views(self, key: PRNGKeyArray, images: Array, count: int = 1) -> Float[Array, "b h w 3"]:
-        return augment(key, images, self.setup.policy, self.encoder.image_size, count)
+        return augment(key, images, self.setup.policy, self.view_size, count)
 
     def encode(
         self, pixels: Float[Array, "b h w 3"], key: PRNGKeyArray, role: Role = "query", encoder: Encoder | None = None

@@ -50,3 +50,13 @@ def test_masks_hide_an_exact_count_and_part_of_the_foreground(count, hidden):
 
 def test_uneven_blocks_are_averaged_not_summed():
     np.testing.assert_allclose(mixing.block_means(np.ones((1, 84, 84), np.float32), 10), 1, atol=1e-6)
+
+
+def test_cutmix_pastes_one_box_whose_area_is_the_second_images_share():
+    pair = np.ones((500, 40, 40, 1), np.float32), np.zeros((500, 40, 40, 1), np.float32)
+    images, shares = map(np.asarray, mixing.cutmix(KEY, pair, np.full(500, 0.75, np.float32)))
+    pasted = images[..., 0] == 0
+    assert np.array_equal(pasted, pasted.any(2)[:, :, None] & pasted.any(1)[:, None])
+    assert np.allclose(shares, 1 - pasted.mean((1, 2))) and shares.min() == 0.75
+    # The border clips a side of a half to 7/16 in the mean.
+    assert pasted.mean() == pytest.approx((7 / 16) ** 2, abs=0.01)

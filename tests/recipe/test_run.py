@@ -180,13 +180,15 @@ def test_mask_mixup_trains_from_an_earlier_run_and_is_pictured(finished, folders
     # As format version 1 stored it, the run is found finished, and can then be continued.
     path, command = tmp_path / "run" / "config.json", ("train", "--config", config, "--workdir", tmp_path / "run")
     stored = json.loads(path.read_text()) | {"format_version": 1}
-    del stored["train"]["method"]["blending"], stored["train"]["method"]["crop_size"]
+    del stored["train"]["view_size"], stored["train"]["frozen"]
+    for key in ("blending", "crop_size", "fusion"):
+        del stored["train"]["method"][key]
     path.write_text(json.dumps(stored))
     cli(*command, *tiny(folders), *changes)
     assert not any(path.parent.glob("results-*.json"))
     assert "blending: 1.0 there" in cli(*command, *tiny(folders), *changes, *flags(train__method__blending=2), status=1)
     cli(*command, *tiny(folders), *changes, *flags(train__steps=3))
-    assert metrics_of(path.parent)[-1]["step"] == 3 and json.loads(path.read_text())["format_version"] == 3
+    assert metrics_of(path.parent)[-1]["step"] == 3 and json.loads(path.read_text())["format_version"] == 4
 
 
 @pytest.mark.parametrize(

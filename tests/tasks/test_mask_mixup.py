@@ -90,3 +90,14 @@ def test_only_the_images_that_the_parts_need_pass_through_the_network(monkeypatc
     batch = {"images": np.zeros((count, 8, 8, 3), np.uint8), "labels": np.arange(count) // (shot + 1)}
     jax.eval_shape(lambda task, batch: task.loss(batch, KEY), task, batch)
     assert seen == passes
+
+
+@pytest.mark.parametrize(("fusion", "is_flat"), [("mixup", True), ("cutmix", False)])
+def test_the_plain_fusions_need_no_saliency_and_label_what_they_mix(fusion, is_flat):
+    task, labels = small_task(m_mix=False, crop_selection=False, fusion=fusion), np.arange(18) // 3 % 3
+    # Each class is one primary colour, so an image's mean colour is its label.
+    images = np.broadcast_to(np.eye(3, dtype=np.float32)[labels, None, None], (18, 8, 8, 3))
+    inputs = jax.jit(MaskMixup.inputs)(task, {"images": images, "labels": labels}, KEY)
+    fused, targets = map(np.asarray, inputs.fused)
+    assert inputs.salience is None and (targets.max(1) < 0.99).any()
+    assert np.allclose(fused.mean((1, 2)), targets, atol=1e-5) and (fused.std((1, 2)).max() < 1e-5) == is_flat

@@ -1,5 +1,6 @@
 """The step on one device and on several, and with micro-batches."""
 
+import re
 from functools import partial
 
 import jax
@@ -12,6 +13,7 @@ from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.errors import UserError
 from fsl_jax.ops import traced_for
 from fsl_jax.recipe import recipe, stage
+from fsl_jax.recipe.experiment import abstract_tasks
 from fsl_jax.recipe.stages import Stage
 from fsl_jax.sharding import data_mesh
 from fsl_jax.training.costs import costs_of
@@ -45,17 +47,16 @@ def one_step(make_encoder, task, settings, devices, rows=slice(None), poison=Fal
     )
     task, mesh = built.task(make_encoder(), 4), data_mesh(devices)
     program, arrays = Program(task, built.optimizer, 10, mesh), named_arrays(task)
-    params, buffers = ({name: arrays[name] for name in part} for part in program.layout[:2])
     # Layer scales start near zero and twin towers equal, either of which would leave gradients with nothing to show.
-    params = {
+    arrays |= {
         name: array + 0.1 * normal(*array.shape, seed=len(name)) + (np.nan if poison else 0)
-        for name, array in params.items()
+        for name, array in named_arrays(task, nnx.Param).items()
     }
     count = built.images_per_step
     images = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), np.uint8)
     batch = {"images": images[rows], "labels": (np.arange(count, dtype=np.int32) // 4 % 4)[rows]}
     arguments = (
-        program.initial_state(builder(task)(params | buffers), jax.random.key(0)),
+        program.initial_state(builder(task)(arrays), jax.random.key(0)),
         batch,
         np.zeros(mesh.size, np.int32),
     )
@@ -66,7 +67,7 @@ def one_step(make_encoder, task, settings, devices, rows=slice(None), poison=Fal
         loss=metrics["loss"],
         gradients=optax.tree.get(state.optimizer, "trace"),
         state=state,
-        before=params | buffers,
+        before=arrays,
         program=compiled,
     )
 
@@ -153,6 +154,44 @@ def test_byols_target_follows_the_online_network_and_has_no_gradient(all_devices
 
 def test_distillation_trains_the_query_tower_alone(all_devices):
     assert {name.split(".")[1] for name in one_step(*CASES["distil"], all_devices[:1])["gradients"]} == {"query"}
+
+
+def test_frozen_parts_stay_as_they_were_in_both_towers_and_the_rest_learns_as_before(all_devices):
+    _, task, settings = CASES["dual"]
+    deeper = partial(new_encoder, "convnext", 8, depths=(1, 1), widths=(4, 8))
+    whole, partly = (
+        one_step(deeper, task, settings | dict(support_depths=(1, 2), frozen=frozen), all_devices[:1])
+        for frozen in ((), ("stages.0", "norm.bias"))
+    )
+    frozen = {name for name in whole["gradients"] if re.match(r"encoder\.\w+\.(stages\.0|norm\.bias)", name)}
+    assert partly["gradients"].keys() == whole["gradients"].keys() - frozen
+    assert_close(whole["gradients"], partly["gradients"], 1e-5)
+    assert_close(partly["state"].buffers, {name: partly["before"][name] for name in frozen}, 0)
+
+
+def test_views_of_their_own_size_train_a_model_that_keeps_its_size(all_devices):
+    small, large = (
+        one_step(partial(new_encoder, "resnet12", side, widths=(4,)), "supervised", settings, all_devices[:1])
+        for side, settings in ((4, dict(batch_size=16)), (8, dict(batch_size=16, view_size=4)))
+    )
+    assert_close(large["gradients"], small["gradients"], 1e-6)
+    built = Stage(recipe(train=stage("supervised", steps=1, batch_size=4, view_size=4)), "train")
+    assert built.task(CONVNEXT(), 4).product().encoder.image_size == built.stored_side(8) == 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(frozen=("block.0",)), "Did you mean 'blocks.0'"),
+        (dict(frozen=("blocks",)), "nothing to train"),
+        (dict(view_size=4), "depend on the image size"),
+        (dict(view_size=-8), "at least 4"),
+    ],
+)
+def test_impossible_frozen_parts_and_view_sizes_are_refused(settings, message):
+    built = Stage(recipe(train=stage("prototypical", steps=1, batch_size=1, **settings)), "train")
+    with pytest.raises(UserError, match=message):
+        abstract_tasks([built], CONV(), 4)
 
 
 @pytest.mark.parametrize(

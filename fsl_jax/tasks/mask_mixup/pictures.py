@@ -8,7 +8,7 @@ from fsl_jax.augment import mixing
 from fsl_jax.tasks.mask_mixup.inputs import Inputs
 
 
-def support_rows(inputs: Inputs) -> dict[str, Array]:
+def support_rows(inputs: Inputs, fused_title: str) -> dict[str, Array]:
     support, (height, width) = inputs.support, inputs.support.shape[1:3]
     rows = {"Supports": support}
     if salience := inputs.salience:
@@ -19,7 +19,7 @@ def support_rows(inputs: Inputs) -> dict[str, Array]:
         rows["Masked"] = support * (1 - mixing.to_pixels(inputs.mixed.mask, height, width))
         rows["M-Mix"] = inputs.mixed.images
     if inputs.fused:
-        rows["Saliency Fuse"] = inputs.fused.images
+        rows[fused_title] = inputs.fused.images
     return rows
 
 

@@ -16,16 +16,18 @@ from fsl_jax.arrays import builder, named_arrays
 from fsl_jax.augment import crop, mixing, random_boxes
 from fsl_jax.augment.geometry import to_unit_range
 from fsl_jax.data.feed import Batch
-from fsl_jax.errors import UserError
+from fsl_jax.errors import UserError, look_up
 from fsl_jax.losses import episodic_info_nce
 from fsl_jax.models.encoder import Encoder
 from fsl_jax.solvers import crop_doubts, kept_crops
-from fsl_jax.tasks.base import Metrics, Setup
+from fsl_jax.tasks.base import Metrics, Setup, require_same_features
 from fsl_jax.tasks.mask_mixup.inputs import Crops, Fused, Groups, Inputs, Mixed, Salience
 from fsl_jax.tasks.mask_mixup.pictures import crop_rows, support_rows
 from fsl_jax.tasks.supervised import Supervised, cross_entropy
 
 RATIO_QUANTILES = 4096
+# The paper's, and the two that it is meant to improve on.
+FUSIONS = {"saliency": "Saliency Fuse", "mixup": "Mixup", "cutmix": "CutMix"}
 
 
 class MaskMixup(Supervised):
@@ -51,10 +53,11 @@ class MaskMixup(Supervised):
         ridge: float = 1.0,
         scale: float = 7.0,
         contrastive_weight: float = 0.5,
+        fusion: str = "saliency",
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(encoder, setup, rngs=rngs)
-        if not (1 <= grid <= encoder.image_size and 0 <= masked_blocks <= grid * grid):
+        if not (1 <= grid <= self.view_size and 0 <= masked_blocks <= grid * grid):
             raise UserError("method.grid can be at most the image size, and method.masked_blocks at most its square.")
         if min(drop_best, drop_worst) < 0 or crops <= drop_best + drop_worst:
             raise UserError(f"Dropping {drop_best} and {drop_worst} of {crops} crops leaves none. Raise method.crops.")
@@ -63,15 +66,14 @@ class MaskMixup(Supervised):
                 "method.blending and method.ridge must be positive, method.foreground_share from 0 to 1, "
                 "and method.crop_area two rising shares."
             )
-        if crop_size and crop_size < encoder.query.smallest_input:
-            raise UserError(f"method.crop_size must be at least {encoder.query.smallest_input} for this backbone.")
-        if crop_size and encoder.query.feature_count(crop_size) != encoder.feature_count:
-            raise UserError("This backbone's features depend on the image size. Leave method.crop_size at 0.")
+        if crop_size:
+            require_same_features(encoder, crop_size, "method.crop_size")
+        look_up(FUSIONS, fusion, "method.fusion")
         self.m_mix, self.saliency_fuse, self.crop_selection = m_mix, saliency_fuse, crop_selection
         self.grid, self.masked_blocks, self.salient_count = grid, masked_blocks, round(foreground_share * grid * grid)
         self.crops, self.crop_area, self.dropped, self.ridge = crops, crop_area, (drop_best, drop_worst), ridge
-        self.crop_size = crop_size or encoder.image_size
-        self.blending = blending
+        self.crop_size = crop_size or self.view_size
+        self.blending, self.fusion = blending, fusion
         self.scale, self.contrastive_weight = scale, contrastive_weight
 
     @staticmethod
@@ -97,11 +99,12 @@ class MaskMixup(Supervised):
         labels, _ = shape.split(batch["labels"])
         support, queries = shape.split(self.views(view_key, batch["images"]))
         crops = self._crop(crop_key, stored_queries) if self.crop_selection else None
-        if not (self.m_mix or self.saliency_fuse):
-            return Inputs(support, queries, crops=crops)
-        salience = self._salience(support, labels)
-        mixed = self._mix(mix_key, support, salience.foreground, stored_support, labels) if self.m_mix else None
-        fused = self._fuse(fuse_key, support, salience.foreground, labels) if self.saliency_fuse else None
+        needs_salience = self.m_mix or (self.saliency_fuse and self.fusion == "saliency")
+        salience = self._salience(support, labels) if needs_salience else None
+        mixed = None
+        if salience and self.m_mix:
+            mixed = self._mix(mix_key, support, salience.foreground, stored_support, labels)
+        fused = self._fuse(fuse_key, support, salience, labels) if self.saliency_fuse else None
         return Inputs(support, queries, salience, mixed, fused, crops)
 
     def _crop(self, key: PRNGKeyArray, stored: Array) -> Crops:
@@ -140,7 +143,7 @@ class MaskMixup(Supervised):
         )
         return Mixed(images, mask)
 
-    def _fuse(self, key: PRNGKeyArray, support: Array, foreground: Array, labels: Array) -> Fused:
+    def _fuse(self, key: PRNGKeyArray, support: Array, salience: Salience | None, labels: Array) -> Fused:
         """Each support with a random one of its episode."""
         order_key, ratio_key = jax.random.split(key)
         count = self.setup.episode.way * self.setup.episode.shot
@@ -152,15 +155,21 @@ class MaskMixup(Supervised):
             by_episode = rows.reshape(-1, count, *rows.shape[1:])
             return jax.vmap(lambda episode, order: episode[order])(by_episode, order).reshape(rows.shape)
 
-        ratio = self._ratios(ratio_key, len(support))
-        images, share = mixing.saliency_fuse((support, partners(support)), (foreground, partners(foreground)), ratio)
+        pairs, ratio = (support, partners(support)), self._ratios(ratio_key, len(support))
+        if self.fusion == "mixup":
+            images, share = mixing.blend(pairs, ratio[:, None, None, None])
+        elif self.fusion == "cutmix":
+            images, share = mixing.cutmix(jax.random.fold_in(ratio_key, 1), pairs, ratio)
+        else:
+            assert salience
+            images, share = mixing.saliency_fuse(pairs, (salience.foreground, partners(salience.foreground)), ratio)
         targets = jax.nn.one_hot(labels, self.setup.classes)
         return Fused(images, share[:, None] * targets + (1 - share[:, None]) * partners(targets))
 
     def features(self, images: Groups, key: PRNGKeyArray) -> Groups:
         """Groups of one size in one pass, so that batch norm sees them together and every device takes a share."""
         episodes = len(images.queries) // len(self.setup.episode.query_labels)
-        if self.crop_size == self.encoder.image_size or images.crops is None:
+        if self.crop_size == self.view_size or images.crops is None:
             return self._encode_together(images, episodes, key)
         whole = self._encode_together(images._replace(crops=None), episodes, key)
         # Through a copy, so that the statistics kept for evaluation are those of whole images.
@@ -241,8 +250,9 @@ class MaskMixup(Supervised):
 
     def pictures(self, batch: Batch, key: PRNGKeyArray) -> dict[str, Array]:
         inputs = self.inputs(batch, key)
+        rows = support_rows(inputs, FUSIONS[self.fusion])
         if inputs.crops is None:
-            return support_rows(inputs)
+            return rows
         doubts, _ = self.for_each_episode(crop_doubts, inputs, self.features(inputs.groups(), key))
         ranked = crop_rows(inputs.queries, inputs.crops.images, doubts.reshape(-1, self.crops), self.dropped)
-        return support_rows(inputs) | ranked
+        return rows | ranked
