@@ -25,5 +25,5 @@ def get_config() -> ConfigDict:
         ),
         episodes=grown.episodes,
     )
-    config.update(init_from="timm/convnext_small.fb_in1k", model=grown.model, data=grown.data)
+    config.update(init_from="timm/convnext_small.fb_in1k", model=grown.model, data=grown.data, eval=grown.eval)
     return config

@@ -36,4 +36,6 @@ def get_config() -> ConfigDict:
     config.init_from = "timm/convnext_tiny.fb_in1k"
     config.model.image_size = 84
     config.data.name = "mini_imagenet"
+    # The paper compares by distance. On the validation classes, angles are far better at one shot.
+    config.eval.heads = ("cosine", "prototype")
     return config
