@@ -12,6 +12,8 @@ import pytest
 from fsl_jax import FewShotClassifier, load_encoder
 from fsl_jax.models.description import Provenance
 from fsl_jax.models.encoder_file import read_model
+from fsl_jax.recipe.run_record import read_record
+from fsl_jax.report.finished_runs import finished_run
 from tests.support import (
     ACCENTED,
     RELEASED,
@@ -133,3 +135,11 @@ def test_a_classifier_gives_its_answers_and_loses_its_twins_when_extended(cli):
     moved = FewShotClassifier.load(saved).partial_fit([examples / "fox/000.png"], ["owl"])
     assert sorted(label for _, label, *_ in moved.leave_one_out()) == ["fox"] * 2 + ["owl"] * 4 + ["wolf"] * 3
     assert len(moved.partial_fit(examples).leave_one_out()) == 9
+
+
+def test_a_released_run_pools_with_one_of_todays_format_and_another_seed():
+    folder = RELEASED / "run_34f425d"
+    stored, today = finished_run(folder), read_record(folder) | {"seed": 7}
+    assert stored.recipe == stored._replace(config=today).recipe
+    today["train"]["view_size"] = 4
+    assert stored.recipe != stored._replace(config=today).recipe

@@ -15,7 +15,8 @@ from fsl_jax.files import digest, is_remote, read_json, write_json
 from fsl_jax.hosts import wait_for_all_hosts
 from fsl_jax.models.encoder_file import ENCODER_FILE, read_model
 from fsl_jax.recipe.loading import flatten
-from fsl_jax.recipe.run_record import HARMLESS, Record, as_json, continued, diverged_stages, read_record
+from fsl_jax.recipe.run_record import HARMLESS, as_json, continued, diverged_stages, read_record
+from fsl_jax.run_format import Record
 
 
 def default_workdir(name: str, shipped: ConfigDict, config: ConfigDict) -> epath.Path:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection
-from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -11,10 +10,10 @@ from ml_collections import ConfigDict
 from fsl_jax.errors import UserError, require_format
 from fsl_jax.files import read_json
 from fsl_jax.recipe.loading import flatten
+from fsl_jax.run_format import FORMAT_VERSION, Record, upgraded
 from fsl_jax.training.checkpoints import saved_steps
 from fsl_jax.training.health import Health
 
-FORMAT_VERSION = 4
 # These change neither the batches nor the weights. The data is compared by fingerprint, wherever it lies.
 HARMLESS = re.compile(
     r"data\.(path|placement|numbering|labels|framing)|[^.]+\.(log_every|checkpoint_every|remat|profile_steps)|probe\..*"
@@ -22,8 +21,6 @@ HARMLESS = re.compile(
 )
 # What may change in a stage that has diverged.
 REMEDIES = {f"optimizer.{key}" for key in ("learning_rate", "warmup", "clip_norm", "backbone_scale", "vector_scale")}
-
-type Record = dict[str, Any]
 
 
 def as_json(config: ConfigDict) -> Record:
@@ -45,48 +42,9 @@ def read_record(folder: epath.Path) -> Record | None:
         stored = None
     if not isinstance(stored, dict) or "stages" not in stored:
         raise UserError(f"{folder} holds a config.json that is not a run's. Name a new or empty --workdir.")
-    if stored.get("format_version") == 1:
-        stored = _from_version_1(stored)
-    if stored.get("format_version") == 2:
-        stored = _from_version_2(stored)
-    if stored.get("format_version") == 3:
-        stored = _from_version_3(stored)
+    stored = upgraded(stored)
     require_format(stored.get("format_version"), FORMAT_VERSION, folder)
     return stored
-
-
-def _stages_of(stored: Record) -> Record:
-    """Also those that `stages` leaves out."""
-    return {name: section for name, section in stored.items() if isinstance(section, dict) and "task" in section}
-
-
-def _with_mask_mixup_options(stored: Record, **options: Any) -> Record:
-    return stored | {
-        name: stage | {"method": stage["method"] | options}
-        for name, stage in _stages_of(stored).items()
-        if stage["task"] == "mask_mixup"
-    }
-
-
-def _from_version_1(stored: Record) -> Record:
-    """It lacks two of Mask Mixup's options. Its runs had uniform ratios and full-size crops."""
-    return _with_mask_mixup_options(stored, blending=1.0, crop_size=0) | {"format_version": 2}
-
-
-def _from_version_2(stored: Record) -> Record:
-    """It names the starting model without a fingerprint, which None stands for."""
-    return stored | {
-        "format_version": 3,
-        "data": stored["data"] | dict.fromkeys(["numbering", "labels", "framing"], "auto"),
-        "init_fingerprint": None if stored["init_from"] else "",
-        "changed_midway": [],
-    }
-
-
-def _from_version_3(stored: Record) -> Record:
-    """Its stages trained the whole backbone at the model's size, and Mask Mixup fused by saliency."""
-    stages = {name: stage | {"view_size": 0, "frozen": []} for name, stage in _stages_of(stored).items()}
-    return _with_mask_mixup_options(stored | stages, fusion="saliency") | {"format_version": 4}
 
 
 def diverged_stages(folder: epath.Path, record: Record) -> dict[str, Health]:

@@ -10,6 +10,7 @@ from fsl_jax.fewshot.evidence import EVIDENCE_FILE, PICTURES_FILE
 from fsl_jax.fewshot.record import RESULTS_FORMAT_VERSION
 from fsl_jax.files import digest, read_json
 from fsl_jax.models.encoder_file import ENCODER_FILE
+from fsl_jax.run_format import upgraded
 
 # These leave the training as it is. The data and the starting model stand in a config by their fingerprints.
 BESIDE_THE_RECIPE = re.compile(
@@ -30,7 +31,7 @@ class FinishedRun(NamedTuple):
                 return value
             return [(key, essence(value[key])) for key in sorted(value) if not BESIDE_THE_RECIPE.fullmatch(key)]
 
-        return digest([essence(self.config)])
+        return digest([essence(upgraded(self.config))])
 
 
 def finished_run(folder: epath.Path) -> FinishedRun | None:
