@@ -42,7 +42,7 @@ def abstract_tasks(stages: list[Stage], encoder: Encoder, classes: int) -> list[
     tasks = []
     for stage in stages:
         tasks.append(nnx.eval_shape(lambda encoder, stage=stage: stage.task(encoder, classes), encoder))
-        tasks[-1].groups_by_parameter()  # It refuses a stage with nothing to train.
+        tasks[-1].groups_by_parameter()  # It checks what the stage freezes.
         encoder = tasks[-1].product().encoder
     return tasks
 

@@ -94,8 +94,6 @@ class Task(nnx.Module):
             )
         if setup.view_size:
             require_same_features(encoder, setup.view_size, "view_size")
-        for part in setup.frozen:
-            look_up(_parts_of(encoder), part, "part to freeze called")
         self.encoder = encoder
         self.setup = setup
         self.progress = nnx.Variable(jnp.zeros(()))
@@ -134,7 +132,7 @@ class Task(nnx.Module):
         groups = self.groups()
         found = names_within(self, [group.part for group in groups], nnx.Param)
         parts = _parts_of(self.encoder)
-        frozen = {name for part in self.setup.frozen for name in parts[part]}
+        frozen = {name for part in self.setup.frozen for name in look_up(parts, part, "part to freeze called")}
         pairs = zip(groups, found, strict=True)
         trained = {name: group._replace(part=None) for group, names in pairs for name in names if name not in frozen}
         if not trained:
