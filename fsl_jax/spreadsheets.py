@@ -2,7 +2,8 @@
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-PREDICTIONS_START = b"path,label,probability"
+PREDICTIONS_HEADER = ("path", "label", "probability")
+PREDICTIONS_START = ",".join(PREDICTIONS_HEADER).encode()
 SUGGESTIONS_HEADER = ("path", "label", "guess", "reason")
 
 

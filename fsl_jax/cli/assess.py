@@ -3,8 +3,7 @@
 import argparse
 import json
 
-from fsl_jax.cli.classifying import named_classifier
-from fsl_jax.data.labelled import LabelledImages
+from fsl_jax.cli.classifying import named_classifier, named_images
 from fsl_jax.errors import UserError
 from fsl_jax.fewshot.assessment import assess
 from fsl_jax.report.assessment_page import ASSESSMENT_PAGE, write_assessment_page
@@ -17,7 +16,7 @@ def command(arguments: argparse.Namespace) -> None:
     if len(arguments.data) > 1 or arguments.format not in ("text", "json"):
         raise UserError("A classifier is scored on one --data, as text or JSON. --output writes a page.")
     (data,), as_json = arguments.data, arguments.json or arguments.format == "json"
-    images = LabelledImages.open(data, boxes=arguments.boxes, numbering=arguments.numbering, labels=arguments.labels)
+    images = named_images(data, arguments)
     if arguments.output:
         ASSESSMENT_PAGE.require_free(arguments.output, [arguments.classifier, *images.files])
     classifier = named_classifier(arguments)

@@ -15,9 +15,7 @@ from fsl_jax.files import real_path
 from fsl_jax.outputs import OutputKind, same_file_as
 
 
-def named_images(data: str | None, arguments: argparse.Namespace) -> LabelledImages | None:
-    if not data:
-        return None
+def named_images(data: str, arguments: argparse.Namespace) -> LabelledImages:
     return LabelledImages.open(data, boxes=arguments.boxes, numbering=arguments.numbering, labels=arguments.labels)
 
 
@@ -60,7 +58,8 @@ class Queries:
 
     def __init__(self, arguments: argparse.Namespace, table: OutputKind) -> None:
         self.files = [file for path in arguments.images for file in image_files(path)]
-        self.examples, self.unreadable = named_images(arguments.support, arguments), 0
+        self.examples = named_images(arguments.support, arguments) if arguments.support else None
+        self.unreadable = 0
         if arguments.sort_into:
             self._keep_apart(real_path(arguments.sort_into), arguments)
         elif arguments.link:

@@ -15,7 +15,7 @@ def command(arguments: argparse.Namespace) -> None:
         raise UserError("Give examples with --support, or a classifier to change with --classifier.")
     if arguments.tune and arguments.classifier:
         raise UserError("--tune needs all the examples' images, which a saved classifier lacks. Give --support alone.")
-    examples = named_images(arguments.support, arguments)
+    examples = named_images(arguments.support, arguments) if arguments.support else None
     CLASSIFIER.require_free(arguments.output, filter(None, [*(examples.files if examples else []), arguments.model]))
     with taking_turns(arguments.output):
         classifier = named_classifier(arguments)

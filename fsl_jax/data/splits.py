@@ -9,6 +9,7 @@ import numpy as np
 from fsl_jax.data.samplers import EpisodeShape
 from fsl_jax.data.store import SPLITS, Store
 from fsl_jax.errors import UserError
+from fsl_jax.places import places_in_class
 
 NAMES = SPLITS[1:]
 # Validation and test need five classes each for 5-way episodes, and training as many again.
@@ -42,8 +43,7 @@ class Split:
 
     def places(self, seed: int = 0) -> np.ndarray:
         """Each image's place, from 0, in a seeded order of its class."""
-        order = np.lexsort((np.random.default_rng(seed).random(len(self)), self.labels))
-        return np.argsort(order) - np.searchsorted(self.labels[order], self.labels)
+        return places_in_class(self.labels, np.random.default_rng(seed).random(len(self)))
 
     def portion(self, start: float, stop: float) -> "Split":
         """A slice of every class, as shares of it. Slices that do not overlap share no image."""

@@ -60,13 +60,8 @@ class Classifier:
         precision: str = "auto",
         tune: bool = False,
     ) -> None:
-        self.model, self.head, self.image_size, self.framing, self.precision = (
-            model,
-            head,
-            image_size,
-            framing,
-            precision,
-        )
+        self.model, self.head, self.precision = model, head, precision
+        self.image_size, self.framing = image_size, framing
         self.threshold, self.unknown, self.tune = threshold, unknown, tune
 
     @property

@@ -42,9 +42,8 @@ class Protocol:
             look_up(dict.fromkeys([ALL, META_DATASET]), self.way, "way")
         if self.way == META_DATASET and self.imbalance:
             raise UserError("Meta-Dataset's episodes have equally many queries of each class. Leave out --unbalanced.")
-        if (isinstance(self.way, int) and self.way < 2) or min(
-            self.queries, self.episodes, min(self.shots, default=0)
-        ) < 1:
+        has_too_few_ways = isinstance(self.way, int) and self.way < 2
+        if has_too_few_ways or min(self.queries, self.episodes, min(self.shots, default=0)) < 1:
             raise UserError("Evaluation needs a way of at least 2, and at least one shot, query and episode.")
         if min(self.seed, self.images_per_class, self.imbalance) < 0:
             raise UserError("The evaluation's seed, imbalance and images per class cannot be negative.")

@@ -65,9 +65,8 @@ class Reading:
 
     def patch_count(self) -> int:
         images = jax.ShapeDtypeStruct((1, self.decoder.side, self.decoder.side, 3), np.uint8)
-        return jax.eval_shape(lambda encoder, images: encoder.activations(images).patches, self.encoder, images).shape[
-            1
-        ]
+        patches = jax.eval_shape(lambda encoder, images: encoder.activations(images).patches, self.encoder, images)
+        return patches.shape[1]
 
 
 class Knowledge(NamedTuple):

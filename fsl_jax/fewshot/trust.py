@@ -8,6 +8,7 @@ from fsl_jax.fewshot.fitted import FittedHead
 from fsl_jax.fewshot.knowledge import Knowledge
 from fsl_jax.fewshot.neighbours import copy_likeness, nearest_others
 from fsl_jax.fewshot.rates import Rate, balanced_rate, confusions
+from fsl_jax.places import places_in_class
 
 MOST_HALVED = 2000
 # More examples should help unless this accuracy is sure, if a class has few or the last doubling gained this much.
@@ -26,15 +27,13 @@ class Trust(NamedTuple):
 
 def _with_half(fitted: FittedHead) -> float | None:
     """The accuracy from every other example of each class, on the rest."""
-    order = np.argsort(fitted.labels, kind="stable")
-    labels = fitted.labels[order]
-    places = np.arange(len(order)) - np.searchsorted(labels, labels)
-    if np.median(np.bincount(labels)) < 4 or len(order) > 2 * MOST_HALVED:
+    labels = fitted.labels
+    if np.median(np.bincount(labels)) < 4 or len(labels) > 2 * MOST_HALVED:
         return None
-    kept, rest = order[places % 2 == 0], order[places % 2 == 1]
-    halved = FittedHead.fit(fitted.head, fitted.support[kept], fitted.labels[kept])
+    rest = places_in_class(labels, np.arange(len(labels))) % 2 == 1
+    halved = FittedHead.fit(fitted.head, fitted.support[~rest], labels[~rest])
     guesses = np.asarray(halved.logits(fitted.support[rest].astype(np.float32))).argmax(1)
-    return balanced_rate(guesses == fitted.labels[rest], fitted.labels[rest]).value
+    return balanced_rate(guesses == labels[rest], labels[rest]).value
 
 
 def _expected(held_out: Rate, shots: float) -> Rate:

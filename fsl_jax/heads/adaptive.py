@@ -15,6 +15,7 @@ from fsl_jax.heads.inductive import Logits, Targets
 from fsl_jax.heads.metric import Metric, fitted_metric, unit_rows
 from fsl_jax.heads.novelty import distance_limits, least_share_of_limit
 from fsl_jax.heads.views import CELL_QUARTERS, VIEWS, views
+from fsl_jax.places import places_in_class
 from fsl_jax.shapes import checked
 
 PENALTY = 0.35
@@ -78,11 +79,9 @@ def _parts(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, 1 + len(rows) // ROWS_AT_ONCE)
 
 
-def places_in_class(support: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each example's rank in its class, in an arbitrary order that does not depend on the order that they came in."""
-    scrambled = (np.abs(support[:, 0, :8].astype(np.float32)).sum(1) * 97) % 1
-    order = np.lexsort((scrambled, labels))
-    return np.argsort(order) - np.searchsorted(labels[order], labels)
+def _scrambled(support: np.ndarray) -> np.ndarray:
+    """Keys for an arbitrary order of the examples, which does not depend on the order that they came in."""
+    return (np.abs(support[:, 0, :8].astype(np.float32)).sum(1) * 97) % 1
 
 
 class _Adaptive(Head):
@@ -90,7 +89,8 @@ class _Adaptive(Head):
 
     def fit(self, support: np.ndarray, labels: np.ndarray) -> Fit:
         """Examples are held out of the whole fit, the choice of views included, a few of each class at a time."""
-        everything, shots, places = np.arange(len(labels)), np.bincount(labels), places_in_class(support, labels)
+        everything, shots = np.arange(len(labels)), np.bincount(labels)
+        places = places_in_class(labels, _scrambled(support))
         learnt, checkable = _fitted(support, labels, everything, places), shots[labels] > 1
         folds = min(shots.max(), 10 if len(labels) <= 500 else 4)
         scores = np.zeros((len(labels), len(shots)), np.float32)

@@ -10,15 +10,14 @@ from typing import TextIO
 
 from fsl_jax.fewshot.classifier import Answer, Classifier
 from fsl_jax.outputs import OutputKind, first_bytes
-from fsl_jax.spreadsheets import SUGGESTIONS_HEADER, safe_path, safe_text
+from fsl_jax.spreadsheets import PREDICTIONS_HEADER, PREDICTIONS_START, SUGGESTIONS_HEADER, safe_path, safe_text
 
-HEADER = ("path", "label", "probability")
 JSON_START = '[\n{"path": '
 
 PREDICTIONS = OutputKind(
     "a table of predictions",
     lambda path: (
-        (start := first_bytes(path, 64)).splitlines()[0] == ",".join(HEADER).encode()
+        (start := first_bytes(path, 64)).splitlines()[0] == PREDICTIONS_START
         or start.startswith((JSON_START.encode(), b"[\n]"))
     ),
 )
@@ -48,7 +47,7 @@ def text_output(kind: OutputKind, path: str | None) -> Iterator[TextIO]:
 class TablePredictions:
     def __init__(self, stream: TextIO, classifier: Classifier, rows_each: int) -> None:
         self._writer, self._classifier, self._rows_each = csv.writer(stream, lineterminator="\n"), classifier, rows_each
-        self._writer.writerow(HEADER)
+        self._writer.writerow(PREDICTIONS_HEADER)
 
     def add(self, answer: Answer) -> None:
         for label, probability in self._classifier.ranked(answer, self._rows_each):

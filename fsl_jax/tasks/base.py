@@ -117,9 +117,6 @@ class Task(nnx.Module):
         """Called inside the step, after the optimiser, with the share of the steps that are done."""
         self.progress[...] = progress
 
-    def embed(self, images: Array, role: Role = "query") -> Array:
-        return self.encoder.embed(images, role)
-
     def product(self) -> Product:
         return Product(self.encoder)
 
