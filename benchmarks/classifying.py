@@ -16,6 +16,7 @@ from fsl_jax.disk_cache import SETTLING_SECONDS
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.classifying", description=__doc__)
     parser.add_argument("--photos", type=int, default=2000)
+    parser.add_argument("--width", type=int, default=500, help="of the photos; 4000 makes 12 megapixels")
     parser.add_argument("--openvino", metavar="PYTHON", help="an interpreter with openvino, torch and transformers")
     arguments, program = parser.parse_args(), str(Path(sys.executable).with_name("fsl-jax"))
     print(table_head(["command", "seconds", "peak MB"]))
@@ -33,7 +34,7 @@ def main() -> None:
 
         for name, count in (("examples", 40), ("photos", arguments.photos)):
             (folder / name).mkdir()
-            write_photos(str(folder / name), count, 8)
+            write_photos(str(folder / name), count, 8, arguments.width)
         time.sleep(SETTLING_SECONDS)
         one_photo = "predict --classifier=animals photos/class0/0.jpg"
         row("fit on 40 photos, with nothing compiled", "fit --support=examples --output=animals")

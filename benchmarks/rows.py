@@ -108,13 +108,15 @@ def clustered_features() -> tuple[np.ndarray, np.ndarray]:
     return features / np.linalg.norm(features, axis=1, keepdims=True), labels
 
 
-def write_photos(folder: str, count: int, classes: int = 4) -> None:
-    """JPEGs of ImageNet's typical size and weight: 500 × 375, about 100 kB."""
+def write_photos(folder: str, count: int, classes: int = 4, width: int = 500) -> None:
+    """JPEGs at 4:3, as detailed at any size. The default is ImageNet's typical size and weight, about 100 kB."""
     from pathlib import Path
 
     from PIL import Image
 
-    for index, small in enumerate(random_images(count, 96)):
+    rng, grain = np.random.default_rng(0), 96 * width // 500
+    for index in range(count):
+        small = rng.integers(0, 256, (grain, grain, 3), np.uint8)
         path = Path(folder, f"class{index % classes}", f"{index}.jpg")
         path.parent.mkdir(exist_ok=True)
-        Image.fromarray(small).resize((500, 375), Image.Resampling.BICUBIC).save(path, quality=92)
+        Image.fromarray(small).resize((width, width * 3 // 4), Image.Resampling.BICUBIC).save(path, quality=92)
