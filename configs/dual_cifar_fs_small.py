@@ -12,7 +12,8 @@ from fsl_jax.recipe import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("dual_cifar_fs")
+    config = load_config("dual_mini")
+    config.data.name = "cifar_fs"
     config.model.image_size = 64
     config.pretrain.update(
         steps=90, batch_size=64, validate_every=30, log_every=10, method=dict(projector=(2048, 2048))

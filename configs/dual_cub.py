@@ -1,4 +1,4 @@
-"""The recipe of dual_mini on CUB.
+"""The recipe of dual_cifar_fs on CUB, at 160 px.
 
     fsl-jax train --config=dual_cub
 
@@ -12,8 +12,9 @@ from fsl_jax.recipe import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("dual_mini")
+    config = load_config("dual_cifar_fs")
     config.data.name = "cub"
+    config.model.image_size = 160  # Far better than 84 on miniImageNet's validation classes.
     config.pretrain.steps = 350  # The same 50 epochs.
     config.episodes.steps = 2000
     return config

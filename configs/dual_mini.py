@@ -4,6 +4,7 @@
 
 The paper reports 88.96 / 95.98 (5-way 1-shot / 5-shot). The weights have seen the test classes, so that is no
 measure of new classes. This is a job for an accelerator, and has not been run at this size.
+For accuracy and not a comparison at 84 px, add --config.model.image_size=160.
 """
 
 from ml_collections import ConfigDict
