@@ -3,7 +3,7 @@
     fsl-jax train --config=barlow_mini_small --config.data.path=mini-imagenet/
 
 Expect about 40.7 / 53.2 (5-way 1-shot / 5-shot, ± 0.2), from 25.3 / 29.7 untrained, in 38 minutes on one slow core.
-That is 7 epochs, and validation accuracy is still rising: with more time, raise train.steps.
+That is 7 epochs, and validation accuracy is rising only slowly by then.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """The dual model's episodes on CIFAR-FS enlarged to 128 px, with the first two stages frozen.
 
-fsl-jax train --config=dual_cifar_fs_128 --config.data.path=cifar100/
+    fsl-jax train --config=dual_cifar_fs_128 --config.data.path=cifar100/
 
 Expect about 92.3 / 96.6 (5-way 1-shot / 5-shot, cosine head, ± 0.15) in 105 minutes on one slow core, from 85.0 / 93.6
 frozen. The weights start from ImageNet, which overlaps these classes.
